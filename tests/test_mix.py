@@ -1,0 +1,69 @@
+import json
+from itertools import islice
+
+import pytest
+from support import ID_VALID, ids, valid_ids
+from torch.utils.data import DataLoader
+
+import torchrec_io as rio
+
+
+@pytest.fixture(params=["plain", "gzip"])
+def make_mix(request, numbered):
+    sources = numbered([50, 51], request.param), numbered([7], first=1000)
+
+    def make(epoch_size=100, weights=(0.8, 0.2), seed=0, **options):
+        streams = [rio.IterableRecordDataset(source, ID_VALID, shuffle=True, **options) for source in sources]
+        return rio.mix(streams, weights, epoch_size=epoch_size, seed=seed)
+
+    return make
+
+
+def test_a_mix_has_its_stated_length_and_weights(make_mix):
+    mixed = make_mix()
+    seen = ids(mixed)
+    large, small = [number for number in seen if number < 1000], [number for number in seen if number >= 1000]
+    assert len(mixed) == len(seen) == 100 and len(small) == 20
+    assert len(set(large)) == 80
+    assert sorted(small[:7]) == sorted(small[7:14]) == list(range(1000, 1007)) and small[:7] != small[7:14]
+
+
+def test_a_mix_is_reproducible_under_any_loader(make_mix):
+    loader = rio.RecordLoader(make_mix(), 8)
+    reference = ids(loader)
+    assert ids(DataLoader(make_mix(batch_size=8), 8, num_workers=3)) == reference
+    assert ids(rio.RecordLoader(make_mix(), 3, num_workers=2)) == reference
+    assert reference not in (ids(loader), ids(make_mix(seed=1)))
+
+
+def test_an_endless_mix_has_no_length_and_resumes(make_mix):
+    first, second = rio.RecordLoader(make_mix(None), 16), rio.RecordLoader(make_mix(None), 16)
+    with pytest.raises(TypeError, match="epoch_size"):
+        len(first)
+    batches = iter(first)
+    assert len(ids(islice(batches, 40))) == 640
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert ids(islice(second, 40)) == ids(islice(batches, 40))
+
+
+def test_a_mix_resumes_on_other_ranks_without_repeats(make_mix):
+    def loaders(world):
+        return [rio.RecordLoader(make_mix(101, rank=rank, world_size=world), 4) for rank in range(world)]
+
+    before, after = loaders(2), loaders(3)
+    seen = [number for loader in before for number in valid_ids(islice(loader, 5))]
+    assert before[0].state_dict() == before[1].state_dict()
+    for loader in after:
+        loader.load_state_dict(before[1].state_dict())
+    rest = [list(loader) for loader in after]
+    assert [len(ids(batches)) for batches in rest] == [21] * 3
+    large = [number for number in seen + valid_ids(rest[0] + rest[1] + rest[2]) if number < 1000]
+    assert 70 < len(large) == len(set(large))
+
+
+def test_bad_mixes_and_states_are_refused(make_mix):
+    for weights in ((1,), (0, 0), (1, -1), (1, float("nan"))):
+        with pytest.raises(ValueError, match="weight"):
+            make_mix(weights=weights)
+    with pytest.raises(rio.RecordError, match="another mix"):
+        rio.RecordLoader(make_mix(weights=(1, 1)), 4).load_state_dict(rio.RecordLoader(make_mix(), 4).state_dict())

@@ -1,0 +1,35 @@
+"""The C hot loops. `records` and `jpeg` are None where they were not built, or with TORCHREC_IO_NATIVE=0.
+
+Callers look them up on this module at each use, so that tests can compare the two paths in one process.
+"""
+
+import functools
+import importlib
+import os
+import warnings
+from typing import Any
+
+_ENABLED = os.environ.get("TORCHREC_IO_NATIVE") != "0"
+
+
+def _load(name: str) -> Any:
+    try:
+        return importlib.import_module(f"{__name__}.{name}") if _ENABLED else None
+    except ImportError:
+        return None
+
+
+records = _load("_records")
+jpeg = _load("_jpeg")
+_MISSING = _ENABLED and records is None
+
+
+@functools.cache
+def warn_if_missing() -> None:
+    if _MISSING:
+        warnings.warn(
+            "torchrec_io was installed without its C extension, so it runs on its much slower Python path. "
+            "Install a C compiler and the Python headers, then install torchrec_io again.",
+            RuntimeWarning,
+            stacklevel=3,
+        )

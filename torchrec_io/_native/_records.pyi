@@ -1,0 +1,75 @@
+"""The record hot loops. Arrays are C-contiguous; starts, sizes and offsets are int64."""
+
+from typing import Any, TypeAlias
+
+_Buffer: TypeAlias = Any
+
+CRC_CODE: str
+
+def checksums(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, portable: bool = False, /) -> None:
+    """Put the CRC32C of each span in `out` (uint32)."""
+
+def walk_frames(framing: int, data: _Buffer, max_payload: int, offsets: _Buffer, /) -> tuple[int, int]:
+    """Follow sound headers from the start of `data`. Returns how many, and where the next one would start."""
+
+def unframe(
+    data: _Buffer,
+    starts: _Buffer,
+    sizes: _Buffer,
+    framings: _Buffer,
+    checksums: _Buffer,
+    verify: bool,
+    new_starts: _Buffer,
+    new_sizes: _Buffer,
+    /,
+) -> int:
+    """Find each frame's payload. Returns how many frames it declined; their new size is -1."""
+
+def frame_tfrecords(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /) -> None:
+    """Fill `out` with the payloads as TFRecord frames."""
+
+def gather(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /) -> None:
+    """Fill `out` with the spans, end to end."""
+
+def read_ranges(
+    table: _Buffer,
+    paths: bytes,
+    spare_descriptors: _Buffer,
+    files: _Buffer,
+    offsets: _Buffer,
+    out: _Buffer,
+    starts: _Buffer,
+    sizes: _Buffer,
+    failed: _Buffer,
+    /,
+) -> int:
+    """Copy ranges of a pool's files into `out`. Returns how many it could not, and flags them in `failed`."""
+
+def release_files(table: _Buffer, spare_descriptors: _Buffer, /) -> None:
+    """Close and unmap a pool's files. No read may be under way."""
+
+def parse_columns(
+    data: _Buffer,
+    starts: _Buffer,
+    sizes: _Buffer,
+    contents: _Buffer,
+    requests: list[tuple[bytes, int, bool, int]],
+    values: list[_Buffer | None],
+    step_counts: list[_Buffer | None],
+    counts: _Buffer,
+    totals: _Buffer,
+    no_other_keys: bool,
+    /,
+) -> bool:
+    """Fill a column for each (key + 8 NULs, kind, sequence, width), or only count it if its values are None.
+
+    `totals` gets each column's values, steps and missing rows. False means that the Python path must decide.
+    """
+
+def encode_examples(
+    columns: list[tuple[bytes, int, _Buffer, _Buffer]], starts: _Buffer, sizes: _Buffer, /
+) -> bytearray:
+    """Serialize one Example for each row of (key, kind, values, offsets) columns."""
+
+def feistel(values: _Buffer, size: int, high: int, low: int, keys: _Buffer, /) -> None:
+    """Permute `values` in place."""

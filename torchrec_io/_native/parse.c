@@ -1,0 +1,407 @@
+/* One pass over the protobuf wire format, straight into columns. */
+#include <stdlib.h>
+
+#include "records.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+typedef struct { const uint8_t *at, *end; } Bytes;
+
+typedef struct {
+    Column *columns;
+    size_t column_count;
+    Bytes *found;      /* Per column: its Feature in this record, or NULL. */
+    int32_t *slots;    /* Hash table from key to column. */
+    size_t slot_mask;
+    int32_t *followers; /* Per column: the one that came next last time. Most writers keep their key order. */
+    const uint8_t *base, *limit;
+    bool no_other_keys;
+} Parser;
+
+/* ---- wire format ---- */
+
+INLINE bool read_varint(Bytes *in, uint64_t *value) {
+    if (LIKELY(in->at < in->end && *in->at < 0x80)) return *value = *in->at++, true;
+    uint64_t sum = 0;
+    for (int shift = 0; shift < 64 && in->at < in->end; shift += 7) {
+        uint64_t byte = *in->at++;
+        sum |= (byte & 0x7f) << shift;
+        if (byte < 0x80) return *value = sum, shift < 63 || byte < 2;
+    }
+    return false;
+}
+
+INLINE bool take(Bytes *in, uint64_t size, Bytes *out) {
+    if (size > (uint64_t)(in->end - in->at)) return false;
+    *out = (Bytes){in->at, in->at + size};
+    in->at += size;
+    return true;
+}
+
+INLINE bool read_delimited(Bytes *in, Bytes *out) {
+    const uint8_t *start = in->at;
+    uint64_t size;
+    return read_varint(in, &size) && in->at - start <= 5 && take(in, size, out);
+}
+
+/* Skips an unknown field with a one-byte tag. Longer tags and groups are left to the Python path. */
+static bool skip_field(Bytes *in, uint8_t tag) {
+    Bytes skipped;
+    uint64_t value;
+    if (tag < 8 || tag >= 0x80) return false;
+    switch (tag & 7) {
+    case 0: return read_varint(in, &value);
+    case 1: return take(in, 8, &skipped);
+    case 2: return read_delimited(in, &skipped);
+    case 5: return take(in, 4, &skipped);
+    default: return false;
+    }
+}
+
+/* The value of the varint whose bytes, and no others, are in `word`. */
+INLINE uint64_t squeeze(uint64_t word) {
+    word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+    word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+    return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
+}
+
+INLINE uint64_t varint_ends(uint64_t word) { return ~word & 0x8080808080808080; }
+
+/* One bit for each of 64 bytes: set where a varint ends. */
+INLINE uint64_t varint_ends_in_block(const uint8_t *block) {
+    uint64_t ends = 0;
+#ifdef __SSE2__
+    for (int i = 0; i < 64; i += 16)
+        ends |= (uint64_t)_mm_movemask_epi8(_mm_loadu_si128((const __m128i *)(block + i))) << i;
+    return ~ends;
+#else
+    for (int i = 0; i < 64; i += 8) ends |= (varint_ends(load64(block + i)) * 0x0002040810204081 >> 56) << i;
+    return ends;
+#endif
+}
+
+/* ---- values ---- */
+
+/* Where a Feature's values go. `out` is NULL when they are only counted. */
+typedef struct { uint8_t *out; size_t count, capacity; } Sink;
+
+INLINE bool put(Sink *sink, const void *values, size_t count, size_t item_size) {
+    if (sink->out) {
+        if (count > sink->capacity - sink->count) return false;
+        memcpy(sink->out + sink->count * item_size, values, count * item_size);
+    }
+    sink->count += count;
+    return true;
+}
+
+INLINE bool put_bytes(const Parser *parser, Sink *sink, Bytes value) {
+    int64_t span[2] = {value.at - parser->base, value.end - value.at};
+    return put(sink, span, 1, sizeof span);
+}
+
+static bool put_packed_varints(const Parser *parser, Sink *sink, Bytes in) {
+    if (!sink->out) { /* The filling pass checks them. */
+        for (; in.at < in.end; in.at++) sink->count += *in.at < 0x80;
+        return true;
+    }
+    int64_t *out = (int64_t *)sink->out + sink->count, *full = (int64_t *)sink->out + sink->capacity;
+    while (in.at < in.end) {
+        /* Find all the ends in a block first, so that no value waits for the length of the one before it. */
+        if (parser->limit - in.at >= 72) {
+            const uint8_t *block = in.at;
+            uint64_t ends = varint_ends_in_block(block);
+            if (in.end - block < 64) ends &= (1ull << (in.end - block)) - 1;
+            for (; ends && out < full; ends &= ends - 1) {
+                uint64_t word = load64(in.at), stops = varint_ends(word);
+                if (!stops) break;
+                *out++ = squeeze(word & (stops ^ (stops - 1)));
+                in.at = block + __builtin_ctzll(ends) + 1;
+            }
+            if (in.at > block) continue;
+        }
+        uint64_t value;
+        if (out == full || !read_varint(&in, &value)) return false;
+        *out++ = value;
+    }
+    sink->count = out - (int64_t *)sink->out;
+    return true;
+}
+
+/* The labels of MXNet and SageMaker are floats even when they are classes. */
+static bool put_floats_as(int kind, Sink *sink, Bytes in) {
+    if ((in.end - in.at) % 4) return false;
+    if (kind == KIND_FLOAT) return put(sink, in.at, (in.end - in.at) / 4, 4);
+    for (; kind == KIND_INT64 && in.at < in.end; in.at += 4) {
+        float value;
+        memcpy(&value, in.at, 4);
+        if (!(value > -0x1p63f && value < 0x1p63f)) return false;
+        int64_t whole = (int64_t)value;
+        if ((float)whole != value || !put(sink, &whole, 1, 8)) return false;
+    }
+    return kind == KIND_INT64;
+}
+
+static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes feature) {
+    while (feature.at < feature.end) {
+        Bytes list, item;
+        uint64_t value;
+        if (*feature.at++ != (kind << 3 | 2) || !read_delimited(&feature, &list)) return false;
+        while (list.at < list.end) {
+            uint8_t tag = *list.at++;
+            bool sound;
+            if (tag == 0x0a)
+                sound = read_delimited(&list, &item) && (kind == KIND_BYTES   ? put_bytes(parser, sink, item)
+                                                         : kind == KIND_FLOAT ? put_floats_as(kind, sink, item)
+                                                                              : put_packed_varints(parser, sink, item));
+            else if (tag == 0x0d && kind == KIND_FLOAT) sound = take(&list, 4, &item) && put(sink, item.at, 1, 4);
+            else if (tag == 0x08 && kind == KIND_INT64) sound = read_varint(&list, &value) && put(sink, &value, 1, 8);
+            else sound = skip_field(&list, tag);
+            if (!sound) return false;
+        }
+    }
+    return true;
+}
+
+/* A Feature of one small number, as every writer encodes it: nearly all of a table. */
+INLINE bool put_scalar(const Parser *parser, const Column *column, size_t row, Bytes feature) {
+    size_t size = feature.end - feature.at;
+    if (size - 5 > 7 || parser->limit - feature.at < 12) return false;
+    uint32_t expected = (column->kind << 3 | 2) | (size - 2) << 8 | 0x0a << 16 | (size - 4) << 24;
+    if (load32(feature.at) != expected) return false;
+    if (column->kind == KIND_FLOAT && size == 8) return memcpy(column->values + 4 * row, feature.at + 4, 4), true;
+    uint64_t word = load64(feature.at + 4), stops = varint_ends(word);
+    if (column->kind != KIND_INT64 || !stops || (size_t)__builtin_ctzll(stops) / 8 != size - 5) return false;
+    ((int64_t *)column->values)[row] = squeeze(word & (stops ^ (stops - 1)));
+    return true;
+}
+
+/* ---- columns ---- */
+
+INLINE Sink open_sink(const Column *column, size_t row) {
+    static const size_t ITEM_SIZE[] = {[KIND_BYTES] = 16, [KIND_FLOAT] = 4, [KIND_INT64] = 8};
+    if (!column->values) return (Sink){0};
+    if (column->width >= 0) return (Sink){column->values + row * column->width * ITEM_SIZE[column->kind], 0, column->width};
+    return (Sink){column->values + column->value_total * ITEM_SIZE[column->kind], 0,
+                  column->value_capacity - column->value_total};
+}
+
+INLINE bool close_sink(Column *column, size_t row, const Sink *sink) {
+    if (column->width >= 0) return sink->count == (size_t)column->width;
+    column->counts[row] = sink->count;
+    column->value_total += sink->count;
+    return true;
+}
+
+static bool put_steps(const Parser *parser, Column *column, size_t row, Bytes steps) {
+    size_t first_step = column->step_total;
+    while (steps.at < steps.end) {
+        Bytes feature;
+        Sink sink = open_sink(column, row);
+        if (*steps.at++ != 0x0a || !read_delimited(&steps, &feature) || !put_feature(parser, column->kind, &sink, feature))
+            return false;
+        if (column->values) {
+            if (column->step_total == column->step_capacity) return false;
+            column->step_counts[column->step_total] = sink.count;
+        }
+        column->step_total++;
+        column->value_total += sink.count;
+    }
+    column->counts[row] = column->step_total - first_step;
+    return true;
+}
+
+INLINE void mark_missing(Column *column, size_t row, int32_t why) {
+    column->counts[row] = why;
+    column->missing++;
+}
+
+INLINE size_t hash_key(Bytes key, bool sequence) {
+    uint64_t hash = (key.end - key.at) * 2 + sequence;
+    for (; key.end - key.at >= 8; key.at += 8) hash = ((hash ^ load64(key.at)) * 0x9e3779b97f4a7c15) ^ hash >> 29;
+    for (; key.at < key.end; key.at++) hash = hash << 8 ^ hash >> 56 ^ *key.at;
+    return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15 >> 32;
+}
+
+/* Column keys are padded, so eight bytes of one can always be loaded. */
+INLINE bool has_key(const Parser *parser, const Column *column, Bytes key, bool sequence) {
+    size_t size = key.end - key.at;
+    if (size != column->key_size || sequence != column->sequence) return false;
+    if (size - 1 < 8 && parser->limit - key.at >= 8) return !((load64(key.at) ^ load64(column->key)) << (64 - 8 * size));
+    return memcmp(key.at, column->key, size) == 0;
+}
+
+static int32_t find_column(const Parser *parser, Bytes key, bool sequence) {
+    for (size_t slot = hash_key(key, sequence);; slot++) {
+        int32_t index = parser->slots[slot & parser->slot_mask];
+        if (index < 0 || has_key(parser, &parser->columns[index], key, sequence)) return index;
+    }
+}
+
+static bool split_unusual_entry(Bytes entry, Bytes *key, Bytes *value) {
+    bool has_value = false;
+    *key = *value = (Bytes){entry.at, entry.at};
+    while (entry.at < entry.end) {
+        uint8_t tag = *entry.at++;
+        if (tag == 0x12 && has_value) return false;
+        has_value |= tag == 0x12;
+        if (!(tag == 0x0a ? read_delimited(&entry, key) : tag == 0x12 ? read_delimited(&entry, value) : skip_field(&entry, tag)))
+            return false;
+    }
+    return true;
+}
+
+INLINE bool split_entry(Bytes entry, Bytes *key, Bytes *value) {
+    const uint8_t *at = entry.at;
+    size_t size = entry.end - at;
+    if (LIKELY(size >= 4 && size < 128 && at[0] == 0x0a && at[1] <= size - 4 && at[2 + at[1]] == 0x12 &&
+               at[3 + at[1]] == size - 4 - at[1])) {
+        *key = (Bytes){at + 2, at + 2 + at[1]};
+        *value = (Bytes){key->end + 2, entry.end};
+        return true;
+    }
+    Bytes unusual_key, unusual_value; /* Locals, so that the caller's pair can stay in registers. */
+    bool sound = split_unusual_entry(entry, &unusual_key, &unusual_value);
+    *key = unusual_key, *value = unusual_value;
+    return sound;
+}
+
+INLINE bool find_features(const Parser *parser, Bytes map, bool sequence) {
+    int32_t *guess = &parser->followers[parser->column_count];
+    while (map.at < map.end) {
+        Bytes entry, key, value;
+        if (*map.at++ != 0x0a || !read_delimited(&map, &entry) || !split_entry(entry, &key, &value)) return false;
+        int32_t index = *guess;
+        if (index < 0 || !has_key(parser, &parser->columns[index], key, sequence)) {
+            index = find_column(parser, key, sequence);
+            if (index < 0 && parser->no_other_keys) return false;
+            if (index < 0) continue;
+            *guess = index;
+        }
+        parser->found[index] = value;
+        guess = &parser->followers[index];
+    }
+    return true;
+}
+
+static bool parse_example(const Parser *shared, size_t row, Bytes payload) {
+    const Parser local = *shared, *parser = &local; /* A copy that stores to the columns cannot alias. */
+    while (payload.at < payload.end) {
+        Bytes map;
+        uint8_t tag = *payload.at++;
+        if ((tag != 0x0a && tag != 0x12) || !read_delimited(&payload, &map) || !find_features(parser, map, tag == 0x12))
+            return false;
+    }
+    for (size_t index = 0; index < parser->column_count; index++) {
+        Column *column = &parser->columns[index];
+        Bytes feature = parser->found[index];
+        parser->found[index].at = NULL;
+        if (!feature.at) {
+            mark_missing(column, row, COUNT_ABSENT);
+        } else if (column->width == 1 && put_scalar(parser, column, row, feature)) {
+            continue;
+        } else if (column->sequence) {
+            if (!put_steps(shared, column, row, feature)) return false;
+        } else if (feature.at == feature.end) {
+            mark_missing(column, row, COUNT_NO_KIND);
+        } else {
+            Sink sink = open_sink(column, row);
+            if (!put_feature(shared, column->kind, &sink, feature) || !close_sink(column, row, &sink)) return false;
+        }
+    }
+    return true;
+}
+
+INLINE bool is_text(Bytes bytes, const char *text) {
+    return (size_t)(bytes.end - bytes.at) == strlen(text) && memcmp(bytes.at, text, strlen(text)) == 0;
+}
+
+INLINE bool is_named(const Column *column, const char *name) {
+    return !column->sequence && is_text((Bytes){column->key, column->key + column->key_size}, name);
+}
+
+static bool parse_mxnet_image(const Parser *parser, size_t row, Bytes payload, bool first_label_only) {
+    Bytes header, labels;
+    if (!take(&payload, 24, &header) || !take(&payload, 4ull * load32(header.at), &labels)) return false;
+    if (labels.at == labels.end) labels = (Bytes){header.at + 4, header.at + 8};
+    if (first_label_only) labels.end = labels.at + 4;
+    if (parser->no_other_keys && parser->column_count != 3) return false;
+    for (Column *column = parser->columns; column < parser->columns + parser->column_count; column++) {
+        Sink sink = open_sink(column, row);
+        bool sound = is_named(column, "image")   ? column->kind == KIND_BYTES && put_bytes(parser, &sink, payload)
+                     : is_named(column, "label") ? put_floats_as(column->kind, &sink, labels)
+                     : is_named(column, "id") && column->kind == KIND_INT64 && put(&sink, header.at + 8, 1, 8);
+        if (!sound || !close_sink(column, row, &sink)) return false;
+    }
+    return true;
+}
+
+/* Takes the whole of `message` if it is a single field with this tag. */
+INLINE bool only_field(Bytes message, uint8_t tag, Bytes *out) {
+    return message.at < message.end && *message.at++ == tag && read_delimited(&message, out) && message.at == message.end;
+}
+
+/* Dense float32 rows as the SageMaker SDK writes them. */
+static bool parse_sagemaker(const Parser *parser, size_t row, Bytes payload) {
+    Bytes floats[2] = {0};
+    while (payload.at < payload.end) {
+        Bytes entry, key, value, tensor;
+        uint8_t tag = *payload.at++;
+        if ((tag != 0x0a && tag != 0x12) || !read_delimited(&payload, &entry) || !split_entry(entry, &key, &value) ||
+            !is_text(key, "values") || !only_field(value, 0x12, &tensor) || !only_field(tensor, 0x0a, &floats[tag == 0x12]))
+            return false;
+    }
+    if (parser->no_other_keys && parser->column_count != (size_t)!!floats[0].at + !!floats[1].at) return false;
+    for (Column *column = parser->columns; column < parser->columns + parser->column_count; column++) {
+        Sink sink = open_sink(column, row);
+        Bytes values = is_named(column, "features") ? floats[0] : is_named(column, "label") ? floats[1] : (Bytes){0};
+        if (!values.at || !put_floats_as(column->kind, &sink, values) || !close_sink(column, row, &sink)) return false;
+    }
+    return true;
+}
+
+static bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents) {
+    memset(parser->slots, -1, (parser->slot_mask + 1) * sizeof *parser->slots);
+    memset(parser->followers, -1, (parser->column_count + 1) * sizeof *parser->followers);
+    for (size_t index = 0; index < parser->column_count; index++) {
+        const Column *column = &parser->columns[index];
+        Bytes key = {column->key, column->key + column->key_size};
+        size_t slot = hash_key(key, column->sequence);
+        while (parser->slots[slot & parser->slot_mask] >= 0) slot++;
+        parser->slots[slot & parser->slot_mask] = index;
+    }
+    for (size_t row = 0; row < payloads->count; row++) {
+        /* Payloads of a shuffle window lie far apart. */
+        for (int64_t at = 0; row + 2 < payloads->count && at < payloads->sizes[row + 2] && at < 1024; at += 64)
+            __builtin_prefetch(payloads->data + payloads->starts[row + 2] + at);
+        Bytes payload = {payloads->data + payloads->starts[row], NULL};
+        payload.end = payload.at + payloads->sizes[row];
+        if (payloads->sizes[row] > INT32_MAX) return false;
+        if (!(contents[row] == CONTENT_EXAMPLE     ? parse_example(parser, row, payload)
+              : contents[row] == CONTENT_SAGEMAKER ? parse_sagemaker(parser, row, payload)
+                                                   : parse_mxnet_image(parser, row, payload, contents[row] == CONTENT_INSIGHTFACE)))
+            return false;
+    }
+    return true;
+}
+
+bool parse_columns(const Spans *payloads, const uint8_t *contents, Column *columns, size_t column_count,
+                   bool no_other_keys) {
+    size_t slot_count = 16;
+    while (slot_count < 4 * column_count) slot_count *= 2;
+    Parser parser = {
+        .columns = columns,
+        .column_count = column_count,
+        .found = calloc(column_count + 1, sizeof(Bytes)),
+        .slots = malloc(slot_count * sizeof(int32_t)),
+        .slot_mask = slot_count - 1,
+        .followers = malloc((column_count + 1) * sizeof(int32_t)),
+        .base = payloads->data,
+        .limit = payloads->data + payloads->size,
+        .no_other_keys = no_other_keys,
+    };
+    bool parsed = parser.found && parser.slots && parser.followers && parse_rows(&parser, payloads, contents);
+    free(parser.found), free(parser.slots), free(parser.followers);
+    return parsed;
+}

@@ -1,0 +1,87 @@
+/* The record hot loops. None touches Python, so all run with the GIL released.
+ *
+ * They accept what is plainly sound and decline the rest. The Python path then has the last word
+ * and words the error, which keeps the two paths equal. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The C path needs a little-endian machine"
+#endif
+
+#define LIKELY(x) __builtin_expect(!!(x), 1)
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return v; }
+INLINE uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
+
+/* Byte strings inside one buffer. */
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+    const int64_t *starts, *sizes;
+    size_t count;
+} Spans;
+
+/* crc32c.c */
+const char *crc32c_init(void); /* Returns the name of the code that it chose. */
+extern uint32_t (*crc32c)(const uint8_t *data, size_t size);
+uint32_t crc32c_portable(const uint8_t *data, size_t size);
+
+/* frames.c. The numbers match formats/container.py. */
+enum { FRAMING_TFRECORD, FRAMING_MXNET, FRAMING_CHUNKED };
+size_t walk_frames(int framing, const uint8_t *data, size_t size, uint64_t max_payload, int64_t *offsets,
+                   size_t capacity, uint64_t *next);
+size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *checksums, bool verify,
+               int64_t *starts, int64_t *sizes);
+void frame_tfrecords(const Spans *payloads, uint8_t *out);
+
+/* files.c. A row of the table in storage/pool.py. */
+typedef struct { int64_t descriptor, address, size, mtime_ns, path_offset, wants_map; } PooledFile;
+typedef struct {
+    PooledFile *files;
+    const char *paths;
+    int64_t *spare_descriptors;
+} FilePool;
+size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
+                   uint8_t *failed);
+void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors);
+void guard_mapped_reads(void); /* Call with the GIL held, before read_ranges. */
+
+/* parse.c. The numbers match features/stored.py and formats/container.py. */
+enum { KIND_BYTES = 1, KIND_FLOAT, KIND_INT64 };
+enum { CONTENT_EXAMPLE, CONTENT_MXNET_IMAGE, CONTENT_SAGEMAKER, CONTENT_INSIGHTFACE };
+enum { COUNT_ABSENT = -1, COUNT_NO_KIND = -2 };
+typedef struct {
+    const uint8_t *key;
+    size_t key_size;
+    int kind;
+    bool sequence;
+    int64_t width;        /* Values in every record, or -1 when that varies. */
+    uint8_t *values;      /* NULL to count only. A bytes value is its (start, size) in the payloads. */
+    int32_t *step_counts; /* Values in each step of a sequence. */
+    size_t value_capacity, step_capacity;
+    int32_t *counts;      /* Per record: values, steps or COUNT_*. Under a width, only COUNT_* is written. */
+    size_t value_total, step_total, missing;
+} Column;
+bool parse_columns(const Spans *payloads, const uint8_t *contents, Column *columns, size_t column_count,
+                   bool no_other_keys);
+
+/* encode.c */
+typedef struct {
+    const uint8_t *key;
+    size_t key_size;
+    int kind;
+    const uint8_t *values;
+    const int64_t *offsets; /* Row r holds values offsets[r]..offsets[r + 1]; for bytes, that is one value. */
+} SourceColumn;
+size_t encoded_size_bound(const SourceColumn *columns, size_t column_count, size_t rows);
+void encode_examples(const SourceColumn *columns, size_t column_count, size_t rows, uint8_t *out, int64_t *starts,
+                     int64_t *sizes);
+
+/* permute.c */
+void feistel(int64_t *values, size_t count, uint64_t size, uint64_t high, uint64_t low, const uint64_t *keys,
+             size_t rounds);

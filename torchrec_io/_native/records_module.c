@@ -1,0 +1,219 @@
+/* Python bindings of records.h. They check every size, then release the GIL. _records.pyi documents them. */
+#include "binding.h"
+#include "records.h"
+
+static Spans spans_of(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *sizes) {
+    return (Spans){data->buf, data->len, starts->buf, sizes->buf, COUNT(*starts, int64_t)};
+}
+
+static Py_ssize_t total_size(const Spans *spans) {
+    Py_ssize_t total = 0;
+    for (size_t i = 0; i < spans->count; i++) total += spans->sizes[i];
+    return total;
+}
+
+static bool all_below(const uint8_t *values, size_t count, int limit) {
+    uint8_t highest = 0;
+    for (size_t i = 0; i < count; i++) highest = values[i] > highest ? values[i] : highest;
+    return highest < limit;
+}
+
+static bool all_in_range(const int64_t *values, size_t count, uint64_t size) {
+    bool within = true;
+    for (size_t i = 0; i < count; i++) within &= (uint64_t)values[i] < size;
+    return within;
+}
+
+static PyObject *py_checksums(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(out);
+    int portable = 0;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*|p", &data, &starts, &sizes, &out, &portable)) return NULL;
+    Spans spans = spans_of(&data, &starts, &sizes);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && COUNT(out, uint32_t) == spans.count);
+    Py_BEGIN_ALLOW_THREADS
+    for (size_t i = 0; i < spans.count; i++)
+        ((uint32_t *)out.buf)[i] = (portable ? crc32c_portable : crc32c)(spans.data + spans.starts[i], spans.sizes[i]);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_walk_frames(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(offsets);
+    int framing;
+    long long max_payload;
+    if (!PyArg_ParseTuple(args, "iy*Lw*", &framing, &data, &max_payload, &offsets)) return NULL;
+    REQUIRE(framing >= 0 && framing <= FRAMING_CHUNKED && max_payload >= 0 && max_payload <= 1ll << 62);
+    size_t count;
+    uint64_t next;
+    Py_BEGIN_ALLOW_THREADS
+    count = walk_frames(framing, data.buf, data.len, max_payload, offsets.buf, COUNT(offsets, int64_t), &next);
+    Py_END_ALLOW_THREADS
+    return Py_BuildValue("nK", (Py_ssize_t)count, (unsigned long long)next);
+}
+
+static PyObject *py_unframe(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(framings); BUFFER(checksums); BUFFER(new_starts); BUFFER(new_sizes);
+    int verify;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*pw*w*", &data, &starts, &sizes, &framings, &checksums, &verify, &new_starts,
+                          &new_sizes))
+        return NULL;
+    Spans frames = spans_of(&data, &starts, &sizes);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && new_starts.len == starts.len && new_sizes.len == starts.len);
+    REQUIRE(COUNT(framings, uint8_t) == frames.count && all_below(framings.buf, frames.count, FRAMING_CHUNKED + 1));
+    REQUIRE(checksums.len == 0 || COUNT(checksums, uint32_t) == frames.count);
+    size_t declined;
+    Py_BEGIN_ALLOW_THREADS
+    declined = unframe(&frames, framings.buf, checksums.len ? checksums.buf : NULL, verify, new_starts.buf, new_sizes.buf);
+    Py_END_ALLOW_THREADS
+    return PyLong_FromSize_t(declined);
+}
+
+static PyObject *py_frame_tfrecords(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(out);
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &data, &starts, &sizes, &out)) return NULL;
+    REQUIRE(spans_fit(&data, &starts, &sizes));
+    Spans payloads = spans_of(&data, &starts, &sizes);
+    REQUIRE(out.len == total_size(&payloads) + 16 * (Py_ssize_t)payloads.count);
+    Py_BEGIN_ALLOW_THREADS
+    frame_tfrecords(&payloads, out.buf);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_gather(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(out);
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &data, &starts, &sizes, &out)) return NULL;
+    Spans spans = spans_of(&data, &starts, &sizes);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && out.len == total_size(&spans));
+    Py_BEGIN_ALLOW_THREADS
+    uint8_t *at = out.buf;
+    for (size_t i = 0; i < spans.count; at += spans.sizes[i++]) memcpy(at, spans.data + spans.starts[i], spans.sizes[i]);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_read_ranges(PyObject *self, PyObject *args) {
+    BUFFER(table); BUFFER(paths); BUFFER(spare); BUFFER(files); BUFFER(offsets);
+    BUFFER(out); BUFFER(starts); BUFFER(sizes); BUFFER(failed);
+    if (!PyArg_ParseTuple(args, "w*y*w*y*y*w*y*y*w*", &table, &paths, &spare, &files, &offsets, &out, &starts, &sizes,
+                          &failed))
+        return NULL;
+    Spans into = spans_of(&out, &starts, &sizes);
+    REQUIRE(spans_fit(&out, &starts, &sizes) && files.len == starts.len && offsets.len == starts.len);
+    REQUIRE(COUNT(failed, uint8_t) == into.count && COUNT(spare, int64_t) == 1);
+    REQUIRE(all_in_range(files.buf, into.count, COUNT(table, PooledFile)));
+    FilePool pool = {table.buf, paths.buf, spare.buf};
+    size_t failures;
+    guard_mapped_reads();
+    Py_BEGIN_ALLOW_THREADS
+    failures = read_ranges(&pool, files.buf, offsets.buf, &into, failed.buf);
+    Py_END_ALLOW_THREADS
+    return PyLong_FromSize_t(failures);
+}
+
+static PyObject *py_release_files(PyObject *self, PyObject *args) {
+    BUFFER(table); BUFFER(spare);
+    if (!PyArg_ParseTuple(args, "w*w*", &table, &spare)) return NULL;
+    REQUIRE(COUNT(spare, int64_t) == 1);
+    release_files(table.buf, COUNT(table, PooledFile), spare.buf);
+    Py_RETURN_NONE;
+}
+
+static size_t item_size(int kind, size_t of_bytes) { return kind == KIND_INT64 ? 8 : kind == KIND_FLOAT ? 4 : of_bytes; }
+
+static PyObject *py_parse_columns(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(contents); BUFFER(counts); BUFFER(totals);
+    PyObject *requests, *values, *step_counts;
+    int no_other_keys;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*O!O!O!w*w*p", &data, &starts, &sizes, &contents, &PyList_Type, &requests,
+                          &PyList_Type, &values, &PyList_Type, &step_counts, &counts, &totals, &no_other_keys))
+        return NULL;
+    Spans payloads = spans_of(&data, &starts, &sizes);
+    Py_ssize_t count = PyList_Size(requests);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && COUNT(contents, uint8_t) == payloads.count);
+    REQUIRE(PyList_Size(values) == count && PyList_Size(step_counts) == count);
+    REQUIRE(COUNT(counts, int32_t) == count * payloads.count && COUNT(totals, int64_t) == 3 * (size_t)count);
+    BUFFER_LIST(list, Column, count, 2);
+    Column *columns = list.items;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Py_buffer *out = &list.buffers[2 * i], *steps = out + 1;
+        const char *key;
+        Py_ssize_t padded_size;
+        int kind, sequence;
+        long long width;
+        if (!PyArg_ParseTuple(PyList_GetItem(requests, i), "y#ipL", &key, &padded_size, &kind, &sequence, &width)) return NULL;
+        PyObject *out_object = PyList_GetItem(values, i), *steps_object = PyList_GetItem(step_counts, i);
+        if (out_object != Py_None && PyObject_GetBuffer(out_object, out, PyBUF_WRITABLE) < 0) return NULL;
+        if (steps_object != Py_None && PyObject_GetBuffer(steps_object, steps, PyBUF_WRITABLE) < 0) return NULL;
+        REQUIRE(padded_size >= 8 && kind >= KIND_BYTES && kind <= KIND_INT64 && width <= INT32_MAX);
+        size_t capacity = out->len / item_size(kind, 16);
+        REQUIRE(width < 0 || (!sequence && out->buf && capacity == width * payloads.count));
+        columns[i] = (Column){
+            .key = (const uint8_t *)key, .key_size = padded_size - 8, .kind = kind, .sequence = sequence, .width = width,
+            .values = out->buf, .value_capacity = capacity, .step_counts = steps->buf,
+            .step_capacity = COUNT(*steps, int32_t), .counts = (int32_t *)counts.buf + i * payloads.count,
+        };
+    }
+    bool parsed;
+    Py_BEGIN_ALLOW_THREADS
+    parsed = parse_columns(&payloads, contents.buf, columns, count, no_other_keys);
+    Py_END_ALLOW_THREADS
+    int64_t *total = totals.buf;
+    for (Column *column = columns; column < columns + count; column++)
+        *total++ = column->value_total, *total++ = column->step_total, *total++ = column->missing;
+    return PyBool_FromLong(parsed);
+}
+
+static PyObject *py_encode_examples(PyObject *self, PyObject *args) {
+    BUFFER(starts); BUFFER(sizes);
+    PyObject *sources;
+    if (!PyArg_ParseTuple(args, "O!w*w*", &PyList_Type, &sources, &starts, &sizes)) return NULL;
+    REQUIRE(starts.len == sizes.len);
+    size_t rows = COUNT(starts, int64_t), count = PyList_Size(sources);
+    BUFFER_LIST(list, SourceColumn, count, 2);
+    SourceColumn *columns = list.items;
+    for (size_t i = 0; i < count; i++) {
+        Py_buffer *values = &list.buffers[2 * i], *offsets = values + 1;
+        const char *key;
+        Py_ssize_t key_size;
+        int kind;
+        if (!PyArg_ParseTuple(PyList_GetItem(sources, i), "y#iy*y*", &key, &key_size, &kind, values, offsets)) return NULL;
+        REQUIRE(kind >= KIND_BYTES && kind <= KIND_INT64 && COUNT(*offsets, int64_t) == rows + 1);
+        const int64_t *offset = offsets->buf;
+        REQUIRE(all_in_range(offset, rows + 1, values->len / item_size(kind, 1) + 1));
+        for (size_t row = 0; row < rows; row++) REQUIRE(offset[row] <= offset[row + 1]);
+        columns[i] = (SourceColumn){(const uint8_t *)key, key_size, kind, values->buf, offset};
+    }
+    PyObject *encoded = PyByteArray_FromStringAndSize(NULL, encoded_size_bound(columns, count, rows));
+    if (!encoded) return NULL;
+    uint8_t *out = (uint8_t *)PyByteArray_AsString(encoded);
+    Py_BEGIN_ALLOW_THREADS
+    encode_examples(columns, count, rows, out, starts.buf, sizes.buf);
+    Py_END_ALLOW_THREADS
+    return encoded;
+}
+
+static PyObject *py_feistel(PyObject *self, PyObject *args) {
+    BUFFER(values); BUFFER(keys);
+    unsigned long long size, high, low;
+    if (!PyArg_ParseTuple(args, "w*KKKy*", &values, &size, &high, &low, &keys)) return NULL;
+    REQUIRE(high < 1ull << 32 && low < 1ull << 32 && size <= high * low && COUNT(keys, uint64_t) % 2 == 0);
+    REQUIRE(all_in_range(values.buf, COUNT(values, int64_t), size));
+    /* Taking the GIL back costs more than a short run does. */
+    PyThreadState *released = COUNT(values, int64_t) > 16384 ? PyEval_SaveThread() : NULL;
+    feistel(values.buf, COUNT(values, int64_t), size, high, low, keys.buf, COUNT(keys, uint64_t));
+    if (released) PyEval_RestoreThread(released);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    METHOD(checksums), METHOD(walk_frames), METHOD(unframe), METHOD(frame_tfrecords), METHOD(read_ranges),
+    METHOD(release_files), METHOD(parse_columns), METHOD(encode_examples), METHOD(feistel), METHOD(gather), {0},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_records", .m_size = -1, .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__records(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "CRC_CODE", crc32c_init()) < 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,1 @@
+"""The PyTorch face: samples, batches, workers and ranks."""

@@ -1,0 +1,340 @@
+"""For each spec: what to ask of the parser, and how its answer becomes a column."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import LimitError, plural
+from ..images.batch import decode_images
+from ..images.geometry import Operation
+from ..order.permutation import Use, derive_key, random_bits
+from ..shards.payloads import Payloads
+from ..storage.spans import Array, Spans, offsets_of
+from . import specs
+from .columns import Column, Dense, Jagged, Objects, Rule, split
+from .dtypes import convert, from_bytes, numpy_dtype
+from .messages import BadPayloadError
+from .parsing import ABSENT, Request, RowError, Stored, missing_error, row_error
+from .stored import Key, Kind
+from .tensor_proto import decode_tensor
+
+
+@dataclass
+class Context:
+    payloads: Payloads
+    valid: Array
+    make_seeds: Callable[[], Array]
+    bad_images: dict[int, str] = field(default_factory=dict)  # by row
+
+    def seeds(self, name: str) -> Array:
+        """One for each record. Features draw independently."""
+        return random_bits(self.make_seeds(), np.array([derive_key(Use.FEATURE, name)], np.uint64))
+
+
+class Decoder:
+    requests: Sequence[Request] = ()
+    rule = Rule()
+
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        """Raises RowError."""
+        raise NotImplementedError
+
+
+class _RecordNumber(Decoder):
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        return Dense(context.payloads.numbers.copy())
+
+
+class _Valid(Decoder):
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        return Dense(context.valid.copy())
+
+
+def owner(offsets: Array, item: int) -> int:
+    return int(offsets.searchsorted(item, "right")) - 1
+
+
+class _Grouped:
+    """A column's values, grouped by record, or by step and then by record."""
+
+    def __init__(self, stored: Stored, request: Request) -> None:
+        present = np.maximum(stored.counts, 0)
+        self.by_record = offsets_of(present) if request.width < 0 else np.arange(len(present) + 1) * request.width
+        self.by_step = None if stored.step_counts is None else offsets_of(stored.step_counts)
+        self.innermost = self.by_record if self.by_step is None else self.by_step
+
+    def row_of_group(self, group: int) -> int:
+        return group if self.by_step is None else owner(self.by_record, group)
+
+    def row_of_value(self, value: int) -> int:
+        return self.row_of_group(owner(self.innermost, value))
+
+    def per_record(self, groups: list[Any]) -> list[Any]:
+        return groups if self.by_step is None else split(groups, self.by_record)
+
+
+class _StoredDecoder(Decoder):
+    def __init__(self, spec: specs.StoredSpec, name: str, kind: Kind, shape: tuple[int | None, ...]) -> None:
+        self.name, self._default, self._sequence = name, spec.default, spec.sequence
+        self._shape = tuple(-1 if size is None else size for size in shape)
+        self._variable = None in shape
+        self._unit = math.prod(size for size in shape if size is not None)
+        keys = [name] if spec.key is None else [spec.key] if isinstance(spec.key, str) else spec.key
+        width = -1 if self._variable or spec.sequence else self._unit
+        self.requests = [Request(Key(key, spec.sequence), kind, width) for key in keys]
+
+    def _rows_to_fill(self, stored: Stored, request: Request, context: Context) -> Array:
+        if self._default is not specs.NO_DEFAULT:
+            return np.flatnonzero(stored.counts < 0)
+        # Where the length varies, a null is an empty list.
+        lacking = np.flatnonzero(stored.counts == ABSENT if self._variable else stored.counts < 0)
+        if len(lacking):
+            raise missing_error(context.payloads, int(lacking[0]), request.key)
+        return lacking
+
+    def _group(self, stored: Stored, request: Request) -> _Grouped:
+        grouped = _Grouped(stored, request)
+        counts = np.diff(grouped.innermost)
+        if (wrong := counts % self._unit != 0 if self._variable else counts != self._unit).any():
+            group = int(wrong.argmax())
+            what = f"{'a step of ' * self._sequence}{request.key.name!r} has {plural(int(counts[group]), 'value')}"
+            needs = f"{'a multiple of ' * self._variable}{self._unit:,}"
+            advice = "Correct the shape, or pass shape=(None,) if the length varies."
+            raise RowError(grouped.row_of_group(group), f"{what}, and its spec's shape needs {needs}", advice)
+        return grouped
+
+    def _with_defaults(self, items: list[Any], rows: Array, default: Any) -> Objects:
+        for row in rows.tolist():
+            items[row] = copy.deepcopy(default)
+        return Objects(items)
+
+
+def _array_rule(spec: specs.ArraySpec, shape: tuple[Any, ...]) -> Rule:
+    axes = [axis for axis, size in enumerate((None, *shape) if spec.sequence else shape) if not isinstance(size, int)]
+    return Rule(axes[0] if len(axes) == 1 else None, spec.pad_value, spec.max_length, spec.ragged)
+
+
+def _array_default(spec: specs.NumberSpec | specs.Raw, name: str) -> Any:
+    if spec.default is specs.NO_DEFAULT:
+        return spec.default
+    shape = [size if isinstance(size, int) else -1 for size in ((None,) * spec.sequence + spec.shape)]
+    try:
+        given = np.asarray(spec.default)
+        values, overflow = convert(given, spec.dtype)
+        if given.dtype.kind in "biuf" and overflow is None:
+            if shape.count(-1) > 1 and values.ndim == len(shape):
+                return values
+            sizes = [size if size >= 0 else min(values.size, 1) for size in shape]
+            return (
+                np.broadcast_to(values.reshape(()) if values.size else values.reshape(sizes), sizes).copy()
+                if values.size <= 1
+                else values.reshape(shape)
+            )
+    except (ValueError, TypeError):
+        pass
+    raise ValueError(
+        f"The default of {name!r}, {spec.default!r}, does not fit dtype {spec.dtype} and shape {spec.shape}."
+    )
+
+
+class _Numbers(_StoredDecoder):
+    def __init__(self, spec: specs.NumberSpec, name: str) -> None:
+        super().__init__(spec, name, Kind.FLOAT if isinstance(spec, specs.Float) else Kind.INT64, spec.shape)
+        self._dtype_name, self._dtype = spec.dtype, numpy_dtype(spec.dtype)
+        self._stacked = isinstance(spec.key, tuple)
+        self._default = _array_default(spec, name)
+        self.rule = _array_rule(spec, spec.shape)
+
+    def _convert(self, stored: Stored, request: Request) -> Array:
+        if stored.values.dtype == self._dtype:
+            return stored.values
+        values, overflow = convert(stored.values, self._dtype_name)
+        if overflow is not None:
+            problem = f"{request.key.name!r} holds {stored.values[overflow]}, which overflows {self._dtype_name}"
+            raise RowError(_Grouped(stored, request).row_of_value(overflow), problem, "Pass a wider dtype=.")
+        return values
+
+    def _fixed(self, stored: Stored, request: Request, context: Context) -> Array:
+        values = self._convert(stored, request).reshape(len(stored.counts), *self._shape)
+        if stored.any_missing:
+            values[self._rows_to_fill(stored, request, context)] = self._default
+        return values
+
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        if self._stacked:
+            parts = [
+                self._fixed(column, request, context) for column, request in zip(stored, self.requests, strict=True)
+            ]
+            return Dense(np.stack(parts, axis=1).view(self._dtype))
+        column, request = stored[0], self.requests[0]
+        if request.width >= 0:
+            return Dense(self._fixed(column, request, context))
+        unfilled, grouped = self._rows_to_fill(column, request, context), self._group(column, request)
+        values = self._convert(column, request)
+        if self.rule.variable_axis != 0 or not self._unit:
+            groups = [part.reshape(self._shape).copy() for part in split(values, grouped.innermost)]
+            return self._with_defaults(grouped.per_record(groups), unfilled, self._default)
+        values = values.reshape(-1, *(self._shape if self._sequence else self._shape[1:]))
+        offsets = grouped.by_record if self._sequence else grouped.by_record // self._unit
+        if len(unfilled):
+            lengths = np.diff(offsets)
+            lengths[unfilled] = len(self._default)
+            fill = np.concatenate([self._default] * len(unfilled))
+            values = np.insert(values, np.repeat(offsets[unfilled], len(self._default)), fill, axis=0)
+            offsets = offsets_of(lengths)
+        return Jagged(values, offsets)
+
+
+class _Strings(_StoredDecoder):
+    """A bytes list whose values each decode on their own."""
+
+    def __init__(self, spec: specs.StoredSpec, name: str, shape: tuple[int | None, ...] = ()) -> None:
+        super().__init__(spec, name, Kind.BYTES, shape)
+
+    def _decode_one(self, data: memoryview) -> Any:
+        return bytes(data)
+
+    def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
+        """`rows` has the record of each string."""
+        items: list[Any] = []
+        try:
+            items.extend(map(self._decode_one, strings.views()))
+        except (BadPayloadError, LimitError) as error:
+            raise row_error(rows[len(items)], error, f"{self.requests[0].key.name!r}: ") from None
+        return items
+
+    def _arrange(self, items: list[Any]) -> Any:
+        if len(self._shape) < 2:
+            return items if self._shape else items[0]
+        return np.array(items, object).reshape(self._shape).tolist()
+
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        column, request = stored[0], self.requests[0]
+        unfilled = self._rows_to_fill(column, request, context) if column.any_missing else column.counts[:0]
+        grouped = self._group(column, request)
+        value_offsets = grouped.by_record if grouped.by_step is None else grouped.by_step[grouped.by_record]
+        rows = np.repeat(np.arange(len(column.counts)), np.diff(value_offsets))
+        real = column.counts[rows] >= 0
+        decoded = self._decode_all(column.values.take(real), rows[real], stored, context)
+        if not self._shape and not len(unfilled):
+            if not self._sequence:
+                return Objects(decoded) if isinstance(decoded, list) else Dense(decoded)
+            if not isinstance(decoded, list) and self.rule.variable_axis == 0:
+                return Jagged(decoded, grouped.by_record)
+        items = iter(decoded if isinstance(decoded, list) else (decoded[at, ...].copy() for at in range(len(decoded))))
+        placed = [next(items) if is_real else None for is_real in real.tolist()]
+        records = grouped.per_record([self._arrange(group) for group in split(placed, grouped.innermost)])
+        return self._with_defaults(self._join_steps(records), unfilled, self._default)
+
+    def _join_steps(self, records: list[Any]) -> list[Any]:
+        return records
+
+
+class _Text(_Strings):
+    def _decode_one(self, data: memoryview) -> Any:
+        try:
+            return str(data, "utf-8")
+        except UnicodeDecodeError as error:
+            raise BadPayloadError(f"byte {error.start:,} is not UTF-8. Read it with Bytes()") from None
+
+
+class _TensorProto(_Strings):
+    def _decode_one(self, data: memoryview) -> Any:
+        return decode_tensor(data)
+
+
+class _Raw(_Strings):
+    def __init__(self, spec: specs.Raw, name: str) -> None:
+        super().__init__(spec, name)
+        self._dtype, self._sizes = spec.dtype, spec.shape
+        self._named = [size for size in spec.shape if isinstance(size, str)]
+        self.requests = [*self.requests, *(Request(Key(size), Kind.INT64, 1) for size in self._named)]
+        self._default = _array_default(spec, name)
+        self.rule = _array_rule(spec, spec.shape)
+
+    def _shape_of(self, row: int, size: int, stored: Sequence[Stored], context: Context) -> list[int]:
+        named = {}
+        for name, column in zip(self._named, stored[1:], strict=True):
+            if column.counts[row] < 0:
+                raise missing_error(context.payloads, row, Key(name))
+            named[name] = int(column.values[row])
+        shape = [named.get(length, length) for length in self._sizes]
+        known = [length for length in shape if length is not None]
+        unit = math.prod(known) * numpy_dtype(self._dtype).itemsize
+        free = size // unit if None in shape and unit else 1
+        if size != unit * free or min(known, default=0) < 0 or math.prod(length or 1 for length in known) >> 48:
+            problem = (
+                f"{self.requests[0].key.name!r} has {size:,} bytes, and {self._dtype} of shape {tuple(shape)} needs"
+            )
+            raise RowError(
+                row, f"{problem} {'a multiple of ' * (None in shape)}{unit:,}", "Correct the dtype or the shape."
+            )
+        return [free if length is None else length for length in shape]
+
+    def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
+        if all(isinstance(size, int) for size in self._sizes):
+            for string in np.flatnonzero(strings.sizes != math.prod(self._sizes) * numpy_dtype(self._dtype).itemsize)[
+                :1
+            ]:
+                self._shape_of(int(rows[string]), int(strings.sizes[string]), stored, context)
+            return from_bytes(strings.joined(), self._dtype).reshape(len(rows), *self._sizes)
+        return [
+            from_bytes(np.array(data), self._dtype).reshape(shape)
+            for row, data in zip(rows.tolist(), strings.views(), strict=True)
+            for shape in [self._shape_of(row, len(data), stored, context)]
+        ]
+
+    def _join_steps(self, records: list[Any]) -> list[Any]:
+        if not self._sequence or self.rule.variable_axis != 0:
+            return records
+        return [np.array(steps, numpy_dtype(self._dtype)).reshape(len(steps), *self._sizes) for steps in records]
+
+
+class ImageDecoder(_Strings):
+    def __init__(self, spec: specs.Image, name: str, operations: Sequence[Operation]) -> None:
+        super().__init__(spec, name, spec.shape)
+        self._mode, self._as_pil, self._operations = spec.mode, spec.output == "pil", operations
+        self.rule = Rule(image=True)
+
+    def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
+        seeds = context.seeds(self.name)[rows] if any(operation.random for operation in self._operations) else None
+        images, failures = decode_images(strings, self._mode, self._as_pil, self._operations, seeds)
+        note_bad_images(failures, rows, self.requests[0].key.name, context)
+        return images
+
+
+def note_bad_images(failures: dict[int, Exception], rows: Array, key: str, context: Context) -> None:
+    for image, error in failures.items():
+        if isinstance(error, LimitError):
+            raise row_error(rows[image], error, f"{key!r}: ")
+        context.bad_images.setdefault(int(rows[image]), f"{key!r} {error}")
+
+
+def decoder_for(spec: object, name: str, operations: Sequence[Operation] = ()) -> Decoder:
+    match spec:
+        case Decoder():
+            return spec
+        case specs.NumberSpec():
+            return _Numbers(spec, name)
+        case specs.Text():
+            return _Text(spec, name, spec.shape)
+        case specs.Bytes():
+            return _Strings(spec, name, spec.shape)
+        case specs.Image():
+            return ImageDecoder(spec, name, operations)
+        case specs.Raw():
+            return _Raw(spec, name)
+        case specs.TensorProto():
+            return _TensorProto(spec, name)
+        case specs.RecordNumber():
+            return _RecordNumber()
+        case specs.Valid():
+            return _Valid()
+    hint = f" Call it: {spec.__name__}()." if isinstance(spec, type) and issubclass(spec, specs.Spec) else ""
+    raise TypeError(f"The feature {name!r} needs a spec, such as torchrec_io.Int64(); got {spec!r}.{hint}")

@@ -1,0 +1,206 @@
+"""Payloads to one column of stored values for each wanted feature, by the C path or the Python path."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _native
+from ..errors import LimitError, plural
+from ..formats.container import Content
+from ..formats.sniffing import image_format
+from ..shards.payloads import Payloads
+from ..storage.spans import Array, Spans
+from .messages import BadPayloadError
+from .stored import Key, Kind, Values, describe_values, kind_of, stored_features
+from .tensor_proto import looks_like_tensor
+
+ABSENT, NO_KIND = -1, -2
+_DTYPES = {Kind.BYTES: np.dtype((np.int64, 2)), Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}
+
+
+class Request(NamedTuple):
+    key: Key
+    kind: Kind
+    width: int = -1  # the values in every record, or -1 if that varies
+
+
+class Stored(NamedTuple):
+    """Under a width, every record has its place in `values`, even one that lacks the feature."""
+
+    values: Any  # an array, or Spans
+    counts: Array  # each record's values, or steps, or ABSENT or NO_KIND. Under a width, 0 stands for the width.
+    step_counts: Array | None
+    any_missing: bool
+
+
+class RowError(Exception):
+    """A problem with one record. The caller knows which file and record that row is."""
+
+    def __init__(self, row: int, problem: str, advice: str = "", kind: type[Exception] | None = None) -> None:
+        self.row, self.problem, self.advice, self.kind = int(row), problem, advice, kind
+
+
+class Parser:
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.requests = list(requests)
+        # The C path fills one column for each key, so a key that is wanted twice takes a second pass.
+        passes: list[dict[Key, int]] = [{}]
+        for index, request in enumerate(requests):
+            if request.key in passes[-1]:
+                passes.append({})
+            passes[-1][request.key] = index
+        self._passes = [[_native_request(self.requests[index]) for index in part.values()] for part in passes if part]
+
+    def parse(self, payloads: Payloads) -> list[Stored]:
+        """Raises RowError."""
+        columns = self.parse_natively(payloads)
+        return parse_in_python(payloads, self.requests) if columns is None else columns
+
+    def parse_natively(self, payloads: Payloads, *, no_other_keys: bool = False) -> list[Stored] | None:
+        if not _native.records:
+            return None
+        columns: list[Stored] = []
+        for requests in self._passes:
+            if (parsed := _parse_natively(payloads, requests, no_other_keys)) is None:
+                return None
+            columns += parsed
+        return columns
+
+
+def _native_request(request: Request) -> tuple[bytes, Kind, bool, int]:
+    return (
+        request.key.name.encode(errors="surrogateescape") + bytes(8),
+        request.kind,
+        request.key.sequence,
+        request.width,
+    )
+
+
+def _parse_natively(
+    payloads: Payloads, requests: list[tuple[bytes, Kind, bool, int]], no_other_keys: bool
+) -> list[Stored] | None:
+    rows = len(payloads.numbers)
+    values = [np.empty(rows * width, _DTYPES[kind]) if width >= 0 else None for _, kind, _, width in requests]
+    steps: list[Array | None] = [None] * len(requests)
+    counts, totals = np.zeros((len(requests), rows), np.int32), np.empty((len(requests), 3), np.int64)
+    arguments = (*payloads.spans, payloads.contents, requests, values, steps, counts, totals, no_other_keys)
+    if not _native.records.parse_columns(*arguments):
+        return None
+    if unsized := [index for index, column in enumerate(values) if column is None]:  # that pass only counted these
+        for index in unsized:
+            values[index] = np.empty(totals[index, 0], _DTYPES[requests[index][1]])
+            steps[index] = np.empty(totals[index, 1], np.int32) if requests[index][2] else None
+        if not _native.records.parse_columns(*arguments):
+            return None
+    columns = []
+    for (_, kind, _, width), column, count, step, missing in zip(
+        requests, values, counts, steps, totals[:, 2].tolist(), strict=True
+    ):
+        assert column is not None
+        if missing and width >= 0:
+            column[np.repeat(count < 0, width)] = 0
+        spans_or_numbers = Spans(payloads.spans.data, *column.T.copy()) if kind == Kind.BYTES else column
+        columns.append(Stored(spans_or_numbers, count, step, missing > 0))
+    return columns
+
+
+def _spec_for(values: Array | list[bytes]) -> str:
+    if not isinstance(values, list):
+        return "Float()" if kind_of(values) == Kind.FLOAT else "Int64()"
+    if values and image_format(values[0]):
+        return "Image()"
+    if values and looks_like_tensor(values[0]):
+        return "TensorProto()"
+    return "Raw(dtype, shape) for the bytes of an array, TensorProto() for a serialized tensor, or Bytes() or Text()"
+
+
+def _as_kind(values: Values, request: Request, row: int, content: int) -> Array | list[bytes]:
+    if values is None:
+        return [] if request.kind == Kind.BYTES else np.zeros(0, _DTYPES[request.kind])
+    if kind_of(values) == request.kind:
+        return values if isinstance(values, list) else values.ravel()
+    # MXNet and SageMaker store classes as floats, and SageMaker may store any number as an int32.
+    if content != Content.EXAMPLE and not isinstance(values, list):
+        if request.kind == Kind.FLOAT and content == Content.SAGEMAKER:
+            return values.ravel().astype(np.float64)
+        if request.kind == Kind.INT64 and (np.abs(values) < 2.0**63).all() and (values == np.trunc(values)).all():
+            return values.ravel().astype(np.int64)
+    problem = f"{request.key.name!r} holds {describe_values(values)}, not {request.kind.name.lower()}"
+    raise RowError(row, problem, f"Read it with {_spec_for(values)}.")
+
+
+def features_of(payloads: Payloads, row: int) -> Mapping[Key, Any]:
+    return stored_features(payloads.spans.view(row), int(payloads.contents[row]))
+
+
+def _add_record(
+    features: Mapping[Key, Any], request: Request, row: int, content: int, steps: list[int], parts: list[Any]
+) -> int:
+    stored = features.get(request.key)
+    if stored is None:
+        if request.width > 0:
+            parts.append(
+                [b""] * request.width if request.kind == Kind.BYTES else np.zeros(request.width, _DTYPES[request.kind])
+            )
+        return NO_KIND if request.key in features else ABSENT
+    if request.key.sequence:
+        lists = [_as_kind(step, request, row, content) for step in stored]
+        parts += lists
+        steps += map(len, lists)
+        return len(lists)
+    parts.append(values := _as_kind(stored, request, row, content))
+    if request.width < 0:
+        return len(values)
+    if len(values) != request.width:
+        problem = (
+            f"{request.key.name!r} has {plural(len(values), 'value')}, and its spec's shape needs {request.width:,}"
+        )
+        raise RowError(row, problem, f"Pass shape=({len(values)},), or shape=(None,) if the length varies.")
+    return 0
+
+
+def parse_in_python(payloads: Payloads, requests: Sequence[Request]) -> list[Stored]:
+    counts = np.zeros((len(requests), len(payloads.numbers)), np.int32)
+    parts: list[list[Any]] = [[] for _ in requests]
+    steps: list[list[int]] = [[] for _ in requests]
+    for row, content in enumerate(payloads.contents.tolist() if requests else []):
+        try:
+            features = features_of(payloads, row)
+            counts[:, row] = [
+                _add_record(features, r, row, content, s, p) for r, s, p in zip(requests, steps, parts, strict=True)
+            ]
+        except (BadPayloadError, LimitError) as error:
+            raise row_error(row, error) from None
+    columns = []
+    for request, part, count, step in zip(requests, parts, counts, steps, strict=True):
+        if request.kind == Kind.BYTES:
+            values: Any = Spans.of([string for strings in part for string in strings])
+        else:
+            values = np.concatenate([np.zeros(0, _DTYPES[request.kind]), *part])
+        columns.append(
+            Stored(values, count, np.array(step, np.int32) if request.key.sequence else None, bool((count < 0).any()))
+        )
+    return columns
+
+
+def row_error(row: int, error: Exception, prefix: str = "") -> RowError:
+    return RowError(row, prefix + str(error).rstrip("."), kind=LimitError if isinstance(error, LimitError) else None)
+
+
+def missing_error(payloads: Payloads, row: int, key: Key) -> RowError:
+    features = features_of(payloads, row)
+    if key in features:
+        return RowError(
+            row, f"{key.name!r} is a null (a feature with no kind)", "Give it a default=, or shape=(None,)."
+        )
+    if Key(key.name, not key.sequence) in features:
+        kind = "an ordinary feature" if key.sequence else "a feature list"
+        return RowError(row, f"{key.name!r} is {kind}", f"Pass sequence={not key.sequence}.")
+    names = sorted(stored.name for stored in features)[:1000]
+    close = [name for name in names if key.name in name.split("/")] or difflib.get_close_matches(key.name, names, 1)
+    suggestion = f"key={close[0]!r}" if len(close) == 1 else "key= with its stored name"
+    return RowError(row, f"no feature {key.name!r}", f"Pass {suggestion}, or give it a default=.")

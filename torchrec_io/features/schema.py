@@ -1,0 +1,125 @@
+"""A whole `features` argument: payloads in, columns out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from ..errors import FeatureError, LimitError
+from ..images.geometry import Operation
+from ..shards.payloads import Payloads
+from ..shards.shard_set import ShardSet
+from ..storage.spans import offsets_of
+from .columns import Column, Jagged, Objects, Path, Rule, split
+from .decoders import Context, decoder_for
+from .messages import BadPayloadError
+from .parsing import Parser, Request, RowError, features_of, row_error
+from .stored import Key, Kind, describe_record, kind_of
+
+
+def flatten(tree: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    for name, value in tree.items():
+        if not isinstance(name, str):
+            raise TypeError(f"Feature names must be strings; got {name!r}.")
+        if isinstance(value, Mapping):
+            yield from flatten(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+class Schema:
+    """This one gives each payload unparsed."""
+
+    rules: Mapping[Path, Rule] = {}
+    other_rule = Rule()
+
+    def decode(self, context: Context) -> dict[Path, Column]:
+        """Raises RowError."""
+        return {(): Objects(context.payloads.spans.strings())}
+
+
+class SpecSchema(Schema):
+    def __init__(self, specs: Mapping[Path, Any], fused: Mapping[Path, Sequence[Operation]]) -> None:
+        if not specs:
+            raise ValueError("features is empty. Pass None to read every feature.")
+        self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path, ())) for path, spec in specs.items()}
+        self._parser = Parser([request for decoder in self._decoders.values() for request in decoder.requests])
+        self.rules = {path: decoder.rule for path, decoder in self._decoders.items()}
+
+    def decode(self, context: Context) -> dict[Path, Column]:
+        stored, columns, at = self._parser.parse(context.payloads), {}, 0
+        for path, decoder in self._decoders.items():
+            columns[path] = decoder.build(stored[at : (at := at + len(decoder.requests))], context)
+        return columns
+
+
+def as_stored(features: Mapping[Key, Any]) -> dict[str, Any]:
+    def name(key: Key) -> str:
+        return f"feature_lists/{key.name}" if key.sequence and Key(key.name) in features else key.name
+
+    def plain(values: Any) -> Any:
+        return [] if values is None else values
+
+    return {
+        name(key): list(map(plain, features[key])) if key.sequence else plain(features[key]) for key in sorted(features)
+    }
+
+
+class OpenSchema(Schema):
+    """Every feature, as stored."""
+
+    other_rule = Rule(inferred=True)
+
+    def decode(self, context: Context) -> dict[Path, Column]:
+        payloads = context.payloads
+        records: list[dict[str, Any]] = []
+        try:
+            if _native.records and len(payloads.numbers) > 1 and (columns := _like_the_first(payloads)):
+                return columns
+            records.extend(as_stored(features_of(payloads, row)) for row in range(len(payloads.numbers)))
+        except (BadPayloadError, LimitError) as error:
+            raise row_error(len(records), error) from None
+        return {(): Objects(records)}
+
+
+def _like_the_first(payloads: Payloads) -> dict[Path, Column] | None:
+    """The C path, for records that all have the first one's features."""
+    first = dict(features_of(payloads, 0))
+    if any(key.sequence or values is None for key, values in first.items()):
+        return None
+    requests = [Request(key, kind_of(first[key])) for key in sorted(first)]
+    stored = Parser(requests).parse_natively(payloads, no_other_keys=True)
+    if not stored or any(column.any_missing for column in stored):
+        return None
+    columns: dict[Path, Column] = {}
+    for request, column in zip(requests, stored, strict=True):
+        offsets = offsets_of(column.counts)
+        is_bytes = request.kind == Kind.BYTES
+        columns[request.key.name,] = (
+            Objects(split(column.values.strings(), offsets)) if is_bytes else Jagged(column.values, offsets)
+        )
+    return columns
+
+
+def decode_payloads(schema: Schema, context: Context, shards: ShardSet) -> dict[Path, Column]:
+    try:
+        return schema.decode(context)
+    except RowError as error:
+        try:
+            holdings = "" if error.kind else describe_record(features_of(context.payloads, error.row))
+        except (BadPayloadError, LimitError):
+            holdings = ""
+        lines = [
+            f"{shards.describe(int(context.payloads.numbers[error.row]))}: {error.problem}.",
+            holdings,
+            error.advice,
+        ]
+        raise (error.kind or FeatureError)("\n".join(filter(None, lines))) from None
+
+
+def plain_context(payloads: Payloads) -> Context:
+    """For decoding outside any epoch."""
+    return Context(payloads, np.ones(len(payloads.numbers), bool), lambda: payloads.numbers.astype(np.uint64))

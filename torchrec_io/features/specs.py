@@ -1,0 +1,172 @@
+"""The public descriptions of features. They hold settings only: `decoders` reads by them and `encoding` writes."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
+
+from .dtypes import dtype_name
+
+IMAGE_MODES = ("RGB", "L", "RGBA", None)
+
+
+class _Unset(enum.Enum):
+    NO_DEFAULT = 0
+
+
+NO_DEFAULT: Any = _Unset.NO_DEFAULT
+
+
+@dataclass(frozen=True, repr=False)
+class Spec:
+    def __repr__(self) -> str:
+        given = [(field, getattr(self, field.name)) for field in sorted(fields(self), key=lambda field: field.kw_only)]
+        changed = [f"{field.name}={value!r}" for field, value in given if repr(value) != repr(field.default)]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _require(self, name: str, choices: Sequence[object]) -> None:
+        if getattr(self, name) not in choices:
+            raise ValueError(f"{name} must be one of {list(choices)}; got {getattr(self, name)!r}.")
+
+
+@dataclass(frozen=True, repr=False)
+class RecordNumber(Spec):
+    """Not stored: the record's number in the source, as an int64 scalar."""
+
+
+@dataclass(frozen=True, repr=False)
+class Valid(Spec):
+    """Not stored: False where a record only fills a slot, as padding or in place of a damaged one."""
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class StoredSpec(Spec):
+    key: str | Sequence[str] | None = None
+    default: Any = NO_DEFAULT
+    sequence: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.key, list | tuple) and isinstance(self, NumberSpec):
+            self._set("key", tuple(self.key))
+            if not self.key or not all(isinstance(key, str) for key in self.key) or None in self.shape or self.sequence:
+                raise ValueError("key=[...] stacks one or more named features of a fixed shape, and no feature lists.")
+        elif not isinstance(self.key, str | None):
+            raise TypeError(f"key must be a string; got {self.key!r}. Only Int64 and Float stack several keys.")
+
+    def _set_shape(self, shape: Any, *, names: bool = False) -> None:
+        try:
+            sizes = [shape] if isinstance(shape, int | str) else list(shape)
+            sizes = [
+                size if size is None or (names and isinstance(size, str)) else operator.index(size) for size in sizes
+            ]
+        except TypeError:
+            raise TypeError(f"shape must be a tuple, such as (), (28, 28) or (None, 4); got {shape!r}.") from None
+        sizes = [None if size == -1 else size for size in sizes]
+        numbers = [size for size in sizes if isinstance(size, int)]
+        if sizes.count(None) > 1 or min(numbers, default=1) < (1 if None in sizes else 0):
+            raise ValueError(f"A shape has no negative size, and at most one None, beside no zero; got {shape!r}.")
+        self._set("shape", tuple(sizes))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ArraySpec(StoredSpec):
+    pad_value: float = 0
+    max_length: int | None = None
+    ragged: str = "pad"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("ragged", ("pad", "offsets"))
+        if self.max_length is not None and operator.index(self.max_length) < 0:
+            raise ValueError(f"max_length must not be negative; got {self.max_length}.")
+
+
+@dataclass(frozen=True, repr=False)
+class NumberSpec(ArraySpec):
+    shape: Any = ()
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape)
+        self._set("dtype", dtype_name(self.dtype or type(self).dtype))
+        super().__post_init__()
+        floats = ("float16", "bfloat16", "float32", "float64")
+        if self.dtype not in floats and (isinstance(self, Float) or "float" in self.dtype or "complex" in self.dtype):
+            raise ValueError(f"{type(self).__name__} cannot give {self.dtype}. Convert in a transform instead.")
+
+
+@dataclass(frozen=True, repr=False)
+class Int64(NumberSpec):
+    """An int64 list as a tensor. One None in `shape` is a variable length. A narrower `dtype` raises on overflow."""
+
+    dtype: Any = "int64"
+
+
+@dataclass(frozen=True, repr=False)
+class Float(NumberSpec):
+    """A float list as a tensor. One None in `shape` is a variable length. A narrower `dtype` raises on overflow."""
+
+    dtype: Any = "float32"
+
+
+@dataclass(frozen=True, repr=False)
+class Bytes(StoredSpec):
+    """`bytes`, or with a `shape` a list of them."""
+
+    shape: Any = ()
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape)
+        super().__post_init__()
+
+
+@dataclass(frozen=True, repr=False)
+class Text(Bytes):
+    """UTF-8 text as `str`, or with a `shape` a list of them."""
+
+
+@dataclass(frozen=True, repr=False)
+class Image(StoredSpec):
+    """A JPEG, PNG, WebP, BMP or GIF as a uint8 CHW `tv_tensors.Image`, or with `output="pil"` a PIL image.
+
+    `mode=None` keeps the stored channels, palette indexes and 16-bit depth. `shape=(None,)` is a list of frames.
+    `fuse=False` leaves crops and resizes to torchvision. EXIF rotation is ignored, as TensorFlow does.
+    """
+
+    mode: str | None = "RGB"
+    _: KW_ONLY
+    output: str = "tensor"
+    fuse: bool = True
+    shape: Any = ()
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape)
+        self._require("mode", IMAGE_MODES)
+        self._require("output", ("tensor", "pil"))
+        if len(self.shape) > 1:
+            raise ValueError("An Image's shape counts frames, as in (None,), not pixels. Resize with a transform.")
+        super().__post_init__()
+
+
+@dataclass(frozen=True, repr=False)
+class Raw(ArraySpec):
+    """Little-endian `ndarray.tobytes()` data. A size in `shape` may be None, or the name of an int64 feature."""
+
+    dtype: Any
+    shape: Any = (None,)
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape, names=True)
+        self._set("dtype", dtype_name(self.dtype))
+        super().__post_init__()
+
+
+@dataclass(frozen=True, repr=False)
+class TensorProto(StoredSpec):
+    """What `tf.io.serialize_tensor` wrote. A string tensor gives bytes, or nested lists of them."""

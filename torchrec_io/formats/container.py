@@ -1,0 +1,137 @@
+"""What a container format provides.
+
+A shard is a *stream* of frames laid end to end, one for each record. The stream is the file itself, unless the
+file is compressed: then `pieces` say how to get any range of it.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .. import _native
+from ..limits import RECORD_BYTES
+from ..storage.files import ByteSource
+from ..storage.spans import Array, Buffer, Spans
+from .pieces import Pieces
+
+
+class Framing(enum.IntEnum):
+    """The frames that the C path knows."""
+
+    TFRECORD = 0
+    MXNET = 1
+    CHUNKED = 2
+
+
+class Content(enum.IntEnum):
+    """How features are read from a shard's payloads."""
+
+    EXAMPLE = 0
+    MXNET_IMAGE = 1
+    SAGEMAKER = 2
+    INSIGHTFACE = 3  # MXNet images whose first label is the identity
+
+
+class BadFrameError(Exception):
+    """Holds the cause alone. The caller knows the file and the record."""
+
+
+class Damage(NamedTuple):
+    """Lost records keep their numbers, as frames that cannot be read."""
+
+    record: int
+    lost: int  # 0 if every record survived
+    offset: int
+    cause: str
+
+
+@dataclass
+class Layout:
+    offsets: Array  # of each frame in the stream, and of the stream's end
+    compression: str | None = None
+    content: Content = Content.EXAMPLE
+    pieces: Pieces | None = None
+    checksums: Array | None = None  # of each frame, where the format itself has none for single records
+    damage: list[Damage] = field(default_factory=list)
+    bookkeeping: list[tuple[int, int]] = field(default_factory=list)  # ranges of records that are no samples
+
+
+class Encoder(Protocol):
+    """Writes one shard through the `write` function that it was given."""
+
+    def add(self, payloads: Spans) -> None: ...
+    def finish(self) -> Layout: ...
+
+
+class Container(Protocol):
+    """Implemented by a module."""
+
+    NAME: str
+    FRAMING: Framing
+    COMPRESSIONS: tuple[str, ...]
+
+    def sniff(self, head: bytes) -> bool:
+        """Whether a file that starts so, with no outer compression, is of this format."""
+
+    def scan(self, source: ByteSource, compression: str | None, advance: Callable[[int], None]) -> Layout:
+        """Find every record. Damage is noted and passed, not raised. Reports stored bytes to `advance`."""
+
+    def adopt(self, source: ByteSource, offsets: Array) -> Layout | None:
+        """The layout of a plain file whose offsets are known, if that is enough."""
+
+    def payload(self, frame: memoryview, verify: bool, checksum: int) -> Buffer:
+        """Raises BadFrameError."""
+
+    def encoder(self, write: Callable[[Buffer], object], compression: str | None) -> Encoder: ...
+
+
+def walk(framing: Framing, data: memoryview, measure: Callable[[memoryview, int], int | None]) -> tuple[Array, int]:
+    """The offsets of the sound frames that `data` starts with, and where the next would be: maybe past its end.
+
+    `measure` is the Python path: the size of the frame at an offset, or None to stop there.
+    """
+    if _native.records:
+        found = np.empty(min(len(data) // 4, 1 << 16), np.int64)
+        count, stop = _native.records.walk_frames(framing, data, RECORD_BYTES.value, found)
+        return found[:count].copy(), stop
+    offsets, stop = [], 0
+    while size := measure(data, stop):
+        offsets.append(stop)
+        stop += size
+    return np.array(offsets, np.int64), stop
+
+
+class OffsetList:
+    """The offsets and damage of a shard, as a scan or a writer meets them."""
+
+    def __init__(self) -> None:
+        self._runs: list[Array] = []
+        self.count = 0
+        self.damage: list[Damage] = []
+
+    def extend(self, offsets: Array | list[int]) -> None:
+        if len(offsets):
+            self._runs.append(np.asarray(offsets, np.int64))
+            self.count += len(offsets)
+
+    def pop(self) -> int:
+        run = self._runs.pop()
+        self.count -= len(run)
+        self.extend(run[:-1])
+        return int(run[-1])
+
+    def add_damage(self, offset: int, cause: str, lost: int = 1) -> None:
+        self.damage.append(Damage(self.count, lost, offset, cause))
+        self.extend([offset] * lost)
+
+    @property
+    def ends_with_damage(self) -> bool:
+        return bool(self.damage) and self.damage[-1].record + self.damage[-1].lost == self.count
+
+    def finish(self, end: int) -> Array:
+        return np.concatenate([*self._runs, np.array([end], np.int64)])

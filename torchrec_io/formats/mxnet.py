@@ -1,0 +1,188 @@
+"""MXNet RecordIO, which SageMaker uses too: a magic word, a length, the payload, padding. It has no checksum."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+
+import numpy as np
+
+from ..errors import LimitError
+from ..limits import RECORD_BYTES
+from ..storage.files import ByteSource, read
+from ..storage.spans import Array, Buffer, Spans
+from .container import BadFrameError, Content, Encoder, Framing, Layout, OffsetList, walk
+from .feeds import PlainFeed
+from .sniffing import delimited_fields, image_format, is_sagemaker_record
+
+NAME = "mxnet"
+FRAMING = Framing.MXNET
+COMPRESSIONS: tuple[str, ...] = ()
+
+IMAGE_HEADER = struct.Struct("<IfQQ")  # number of labels that follow, the label if none do, id, second id
+_MAGIC = b"\x0a\x23\xd7\xce"
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_MAX_PART = (1 << 29) - 1
+_BOOKKEEPING_FRAME = 8 + IMAGE_HEADER.size + 8
+_SNIFFED_RECORDS = 8
+
+
+def _part(data: Buffer, offset: int = 0) -> tuple[int, int, int] | None:
+    """The flag, length and padded size of the part at `offset`."""
+    if offset + 8 > len(data) or data[offset : offset + 4] != _MAGIC:
+        return None
+    flag, length = divmod(struct.unpack_from("<I", data, offset + 4)[0], _MAX_PART + 1)
+    return flag, length, 8 + (length + 3) // 4 * 4
+
+
+def _measure(data: memoryview, offset: int) -> int | None:
+    part = _part(data, offset)
+    return part[2] if part and part[0] == _WHOLE and part[1] <= RECORD_BYTES.value else None
+
+
+def sniff(head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+def _record_end(feed: PlainFeed, offset: int) -> int | None:
+    expected = (_WHOLE, _FIRST)
+    while (part := _part(feed.at(offset, 8))) and part[0] in expected:
+        offset += part[2]
+        if part[0] in (_WHOLE, _LAST):
+            return offset
+        expected = (_MIDDLE, _LAST)
+    return None
+
+
+def _next_record(feed: PlainFeed, offset: int) -> int:
+    while (offset := feed.find(_MAGIC, offset + 4, alignment=4)) < feed.end:
+        if (part := _part(feed.at(offset, 8))) and part[0] in (_WHOLE, _FIRST):
+            break
+    return offset
+
+
+def _note_damage(feed: PlainFeed, offset: int, found: OffsetList) -> int:
+    """Returns where the next record starts."""
+    header = bytes(feed.at(offset, 8)[:8])
+    if header and _MAGIC.startswith(header[:4]):
+        cause = (
+            "the file is cut short inside this record"
+            if _next_record(feed, offset) == feed.end
+            else "its parts do not join"
+        )
+    elif (part := _part(_MAGIC + header[4:])) and offset + part[2] == _next_record(feed, offset) or not found.count:
+        cause = "it does not start with RecordIO's magic word"
+    else:  # nothing starts here, so the length that led here is wrong
+        missing, offset = offset - feed.end, found.pop()
+        cut = missing > 0 and _next_record(feed, offset) == feed.end
+        cause = f"the file is cut short: this record lacks {missing:,} bytes" if cut else "its length is wrong"
+    found.add_damage(offset, cause)
+    return _next_record(feed, offset)
+
+
+def scan(source: ByteSource, compression: str | None, advance: Callable[[int], None]) -> Layout:
+    feed, found, offset = PlainFeed(source, advance), OffsetList(), 0
+    while offset != feed.end:
+        offsets, step = walk(FRAMING, feed.at(offset, 8), _measure)
+        if step:
+            found.extend(offsets + offset)
+            offset += step
+        elif end := _record_end(feed, offset):
+            if end <= feed.end:
+                RECORD_BYTES.check(end - offset - 8, f"{source.name}, record {found.count} (byte {offset:,})")
+            found.extend([offset])
+            offset = end
+        else:
+            offset = _note_damage(feed, offset, found)
+    layout = adopt(source, found.finish(source.size))
+    layout.damage = found.damage
+    return layout
+
+
+def _read_payload(source: ByteSource, offsets: Array, record: int) -> Buffer:
+    start, stop = offsets[record : record + 2].tolist()
+    try:
+        return payload(memoryview(read(source, start, min(stop - start, RECORD_BYTES.value))), False, 0)
+    except BadFrameError:
+        return b""
+
+
+def _content_of(data: Buffer) -> Content | None:
+    if len(data) >= IMAGE_HEADER.size:
+        image_start = IMAGE_HEADER.size + 4 * IMAGE_HEADER.unpack_from(data)[0]
+        if image_format(data[image_start:]) or len(data) == image_start > IMAGE_HEADER.size:
+            return Content.MXNET_IMAGE
+    return Content.SAGEMAKER if is_sagemaker_record(data) else None
+
+
+def adopt(source: ByteSource, offsets: Array) -> Layout:
+    first_records = range(min(len(offsets) - 1, _SNIFFED_RECORDS))
+    contents = (_content_of(_read_payload(source, offsets, record)) for record in first_records)
+    layout = Layout(offsets, content=next(filter(None, contents), Content.EXAMPLE))
+    if layout.content == Content.MXNET_IMAGE:
+        layout.bookkeeping = _bookkeeping(source, offsets)
+        layout.content = Content.INSIGHTFACE if layout.bookkeeping else layout.content
+    return layout
+
+
+def _bookkeeping(source: ByteSource, offsets: Array) -> list[tuple[int, int]]:
+    """InsightFace's header and identity records: two labels, and no image."""
+    sized = np.diff(offsets) == _BOOKKEEPING_FRAME
+    ranges = []
+    for start, stop in np.flatnonzero(np.diff(sized, prepend=False, append=False)).reshape(-1, 2).tolist():
+        frames = read(source, int(offsets[start]), (stop - start) * _BOOKKEEPING_FRAME)
+        if (np.frombuffer(frames, "<u4").reshape(stop - start, -1)[:, 2] == 2).all():
+            ranges.append((start, stop))
+    return ranges if not sized.all() else []
+
+
+def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
+    parts, flags, offset = [], [], 0
+    while offset < len(frame):
+        if not (part := _part(frame, offset)):
+            raise BadFrameError("it does not start with RecordIO's magic word")
+        flags.append(part[0])
+        parts.append(frame[offset + 8 : offset + 8 + part[1]])
+        offset += part[2]
+    if offset != len(frame) or flags not in ([_WHOLE], [_FIRST, *[_MIDDLE] * (len(flags) - 2), _LAST]):
+        raise BadFrameError("its length disagrees with the index")
+    if len(parts) == 1:
+        return parts[0]
+    # MXNet cuts a payload at each aligned magic word and drops the word. ml-io cuts anywhere and drops nothing.
+    restored, joined = _MAGIC.join(parts), b"".join(parts)
+    if any(len(part) % 4 for part in parts[:-1]) or (is_sagemaker_record(joined) and not delimited_fields(restored)):
+        return joined
+    return restored
+
+
+class _Encoder:
+    def __init__(self, write: Callable[[Buffer], object]) -> None:
+        self._write = write
+        self._offsets, self._size = OffsetList(), 0
+
+    def add(self, payloads: Spans) -> None:
+        out, offsets = bytearray(), []
+        for data in payloads.strings():
+            if len(data) > _MAX_PART:
+                raise LimitError(f"MXNet RecordIO holds records of under 512 MiB; this one has {len(data):,} bytes.")
+            offsets.append(self._size + len(out))
+            start, at = 0, -1
+            while (at := data.find(_MAGIC, at + 1)) >= 0:
+                if at % 4 == 0:
+                    out += _frame_part(_MIDDLE if start else _FIRST, data[start:at])
+                    start = at + 4
+            out += _frame_part(_LAST if start else _WHOLE, data[start:])
+        self._write(out)
+        self._offsets.extend(offsets)
+        self._size += len(out)
+
+    def finish(self) -> Layout:
+        return Layout(self._offsets.finish(self._size))
+
+
+def _frame_part(flag: int, data: bytes) -> bytes:
+    return _MAGIC + struct.pack("<I", flag << 29 | len(data)) + data + bytes(-len(data) % 4)
+
+
+def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
+    return _Encoder(write)

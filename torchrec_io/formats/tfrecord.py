@@ -1,0 +1,231 @@
+"""TFRecord: length, its checksum, payload, its checksum. GZIP or ZLIB may wrap the whole stream."""
+
+from __future__ import annotations
+
+import re
+import struct
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import _native
+from ..limits import RECORD_BYTES
+from ..storage.files import ByteSource, read
+from ..storage.spans import Array, Buffer, Spans, crc32c, offsets_of
+from .container import BadFrameError, Damage, Encoder, Framing, Layout, OffsetList, walk
+from .deflate import thorough_zlib
+from .feeds import SEEK_POINT_SPACING, Feed, InflatingFeed, PlainFeed
+from .pieces import BadPieceError, Codec, PackedStream, Piece, Pieces
+
+NAME = "tfrecord"
+FRAMING = Framing.TFRECORD
+COMPRESSIONS: tuple[str, ...] = ("gzip", "zlib")
+
+_HEADER = struct.Struct("<QI")
+_OVERHEAD = 16
+_BEST_DEFLATE_RATIO = 1032
+_POSSIBLE_HEADER = re.compile(rb"(?=.{4}\0{4}(?!\0{4}).{4})", re.DOTALL)
+
+
+def _mask(crc: int | Array) -> int | Array:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _masked_crc(data: Buffer) -> int:
+    return int(_mask(crc32c(data)))
+
+
+def _stated_length(data: Buffer, offset: int = 0) -> int | None:
+    if offset + _HEADER.size > len(data):
+        return None
+    length, crc = _HEADER.unpack_from(data, offset)
+    return length if _masked_crc(data[offset : offset + 8]) == crc else None
+
+
+def _measure(data: memoryview, offset: int) -> int | None:
+    length = _stated_length(data, offset)
+    return None if length is None or length > RECORD_BYTES.value else length + _OVERHEAD
+
+
+def _mended_length(header: bytes) -> int | None:
+    """The length in a header of which a single byte is wrong."""
+    if sum(a != b for a, b in zip(struct.pack("<I", _masked_crc(header[:8])), header[8:12], strict=True)) <= 1:
+        return _HEADER.unpack_from(header)[0]
+    guesses = [header[:at] + bytes([value]) + header[at + 1 : 8] for at in range(8) for value in range(256)]
+    matches = np.flatnonzero(_mask(Spans.of(guesses).checksums()) == _HEADER.unpack_from(header)[1])
+    return int.from_bytes(guesses[matches[0]], "little") if len(matches) else None
+
+
+def sniff(head: bytes) -> bool:
+    return not head or _stated_length(head) is not None
+
+
+def resembles(head: bytes) -> bool:
+    """Whether this is a TFRecord file whose first header is damaged or cut."""
+    if len(head) < _HEADER.size:
+        return head[4:8] == b"\0\0\0\0"
+    return _mended_length(head[: _HEADER.size]) is not None or _find_header(head) is not None
+
+
+def _find_header(data: Buffer) -> int | None:
+    starts = (match.start() for match in _POSSIBLE_HEADER.finditer(data))
+    return next((start for start in starts if _stated_length(data, start) is not None), None)
+
+
+def _next_record(feed: Feed, offset: int, header: bytes, longest: int) -> int:
+    # Mending comes first: a search could stop at a TFRecord that is stored inside this record's payload.
+    length = _mended_length(header) if _stated_length(header) is None else None
+    if length is not None and length <= longest:
+        return offset + length + _OVERHEAD
+    offset += 1
+    while len(view := feed.at(offset, _HEADER.size)) >= _HEADER.size:
+        if (found := _find_header(view)) is not None:
+            return offset + found
+        offset += len(view) - _HEADER.size + 1
+    return feed.end
+
+
+def _scan_to_end(feed: Feed, offset: int, found: OffsetList, name: str, longest: int) -> None:
+    while len(view := feed.at(offset, _HEADER.size)) >= _HEADER.size:
+        offsets, step = walk(FRAMING, view, _measure)
+        if step:
+            found.extend(offsets + offset)
+            offset += step
+            continue
+        length = _stated_length(view)
+        if length is None:
+            found.add_damage(offset, "its length fails its checksum")
+        elif length > longest:
+            found.add_damage(offset, f"it claims {length:,} bytes, more than the file can hold")
+        else:
+            RECORD_BYTES.check(length, f"{name}, record {found.count} (byte {offset:,})")
+        offset = _next_record(feed, offset, bytes(view[: _HEADER.size]), longest)
+    if offset < feed.end:
+        found.add_damage(offset, "the file is cut short inside this record's header")
+    elif offset > feed.end and not found.ends_with_damage:
+        found.add_damage(found.pop(), f"the file is cut short: this record lacks {offset - feed.end:,} bytes")
+
+
+def scan(source: ByteSource, compression: str | None, advance: Callable[[int], None]) -> Layout:
+    found = OffsetList()
+    if compression is None:
+        _scan_to_end(PlainFeed(source, advance), 0, found, source.name, source.size)
+        return Layout(found.finish(source.size), damage=found.damage)
+    feed = InflatingFeed(source, compression, advance)
+    while True:
+        _scan_to_end(feed, feed.end, found, source.name, source.size * _BEST_DEFLATE_RATIO)
+        if not feed.fault:
+            break
+        if found.ends_with_damage and found.damage[-1].lost:
+            last = found.damage[-1]
+            found.damage[-1] = last._replace(cause=feed.fault if "cut short" in last.cause else last.cause)
+        else:
+            found.add_damage(feed.end, feed.fault, lost=int(feed.fault_hides_data))
+        if not feed.resume():
+            break
+    layout = Layout(found.finish(feed.end), compression, pieces=feed.pieces(), damage=found.damage)
+    if feed.failed_checksum:
+        _blame_records(PackedStream(source, feed.pieces()), layout)
+    return layout
+
+
+def _blame_records(stream: ByteSource, layout: Layout) -> None:
+    """A stream's checksum says only that something in it is wrong. The records' own say which."""
+    known = {damage.record for damage in layout.damage if damage.lost}
+    blamed = []
+    for record in range(len(layout.offsets) - 1):
+        start, stop = layout.offsets[record : record + 2].tolist()
+        try:
+            if record not in known:
+                payload(memoryview(read(stream, start, stop - start)), True, 0)
+        except (BadFrameError, BadPieceError) as error:
+            blamed.append(Damage(record, 1, start, str(error)))
+    if blamed:
+        layout.damage = sorted(blamed + [damage for damage in layout.damage if damage.lost])
+
+
+def adopt(source: ByteSource, offsets: Array) -> Layout | None:
+    return Layout(offsets)
+
+
+def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
+    length = _stated_length(frame)
+    if length is None:
+        raise BadFrameError("its length fails its checksum")
+    if length + _OVERHEAD != len(frame):
+        raise BadFrameError(f"it claims {length:,} bytes where the index has {len(frame) - _OVERHEAD:,}")
+    data = frame[_HEADER.size : -4]
+    if verify and _masked_crc(data) != int.from_bytes(frame[-4:], "little"):
+        raise BadFrameError("its data fails its checksum")
+    return data
+
+
+def _frames(payloads: Spans) -> Buffer:
+    if _native.records:
+        out = np.empty(int(payloads.sizes.sum()) + _OVERHEAD * len(payloads.sizes), np.uint8)
+        _native.records.frame_tfrecords(*payloads, out)
+        return out.data
+    parts: list[Buffer] = []
+    for data in payloads.views():
+        length = struct.pack("<Q", len(data))
+        parts += [length, struct.pack("<I", _masked_crc(length)), data, struct.pack("<I", _masked_crc(data))]
+    return memoryview(b"".join(parts))
+
+
+class _SeekableDeflater:
+    """One ordinary stream that forgets its history at each seek point, so that the index needs no windows."""
+
+    def __init__(self, write: Callable[[Buffer], object], compression: str) -> None:
+        self._write = write
+        self._deflater = thorough_zlib.compressobj(6, zlib.DEFLATED, 31 if compression == "gzip" else 15)
+        self._size = self._stored_size = 0
+        self._emit(self._deflater.flush(zlib.Z_FULL_FLUSH))
+        self._piece_start = (0, self._stored_size)
+        self._pieces: list[Piece] = []
+
+    def _emit(self, stored: bytes) -> None:
+        self._write(stored)
+        self._stored_size += len(stored)
+
+    def _close_piece(self, flush: int) -> None:
+        self._emit(self._deflater.flush(flush))
+        start, stored_start = self._piece_start
+        if self._size > start:
+            self._pieces.append(Piece(start, self._size, stored_start, self._stored_size, Codec.DEFLATE))
+        self._piece_start = (self._size, self._stored_size)
+
+    def write(self, data: memoryview) -> None:
+        while len(data):
+            part = data[: SEEK_POINT_SPACING - self._size % SEEK_POINT_SPACING]
+            self._emit(self._deflater.compress(part))
+            self._size += len(part)
+            if self._size % SEEK_POINT_SPACING == 0:
+                self._close_piece(zlib.Z_FULL_FLUSH)
+            data = data[len(part) :]
+
+    def finish(self) -> Pieces:
+        self._close_piece(zlib.Z_FINISH)
+        return Pieces.of(self._pieces)
+
+
+class _Encoder:
+    def __init__(self, write: Callable[[Buffer], object], compression: str | None) -> None:
+        self._compression = compression
+        self._deflater = _SeekableDeflater(write, compression) if compression else None
+        self._write = self._deflater.write if self._deflater else write
+        self._offsets, self._size = OffsetList(), 0
+
+    def add(self, payloads: Spans) -> None:
+        self._write(_frames(payloads))
+        offsets = offsets_of(payloads.sizes + _OVERHEAD) + self._size
+        self._offsets.extend(offsets[:-1])
+        self._size = int(offsets[-1])
+
+    def finish(self) -> Layout:
+        pieces = self._deflater.finish() if self._deflater else None
+        return Layout(self._offsets.finish(self._size), self._compression, pieces=pieces)
+
+
+def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
+    return _Encoder(write, compression)

@@ -1,0 +1,1 @@
+"""Encoded images to pixels, with crops and resizes done while decoding."""

@@ -1,0 +1,111 @@
+"""A loader's saved position, as JSON data. docs/stored-data.md has the format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import RecordError
+from .shares import History, Order
+
+_FORMAT, _VERSION = "torchrec_io.loader_state", 1
+_LARGEST_WORLD, _LARGEST_COUNT, _LONGEST_HISTORY = 1 << 20, 1 << 48, 10_000
+
+
+class StateError(RecordError, ValueError):
+    """A saved state does not fit this loader."""
+
+
+class Cursor(NamedTuple):
+    epoch: int
+    history: History
+    orders: tuple[Order, ...]  # one for each source
+
+
+class SourceIdentity(NamedTuple):
+    fingerprint: str
+    order_was_chosen: bool
+    window_was_chosen: bool
+
+
+def _source_fields(order: Order, identity: SourceIdentity) -> dict[str, Any]:
+    return {
+        "records": order.size,
+        "data": identity.fingerprint,
+        "seed": order.seed,
+        "shuffle": order.shuffle,
+        "remainder": order.remainder,
+        "order": "block" if order.block_records else "global",
+        "block_records": order.block_records,
+        "window_records": order.window_records,
+    }
+
+
+def save_state(cursor: Cursor, identities: Sequence[SourceIdentity], mix: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "epoch": cursor.epoch,
+        "history": [list(stretch) for stretch in cursor.history],
+        "sources": [_source_fields(*pair) for pair in zip(cursor.orders, identities, strict=True)],
+        "mix": mix and dict(mix),
+    }
+
+
+def _whole(value: Any, lowest: int, highest: int) -> int:
+    if type(value) is not int or not lowest <= value <= highest:
+        raise TypeError
+    return value
+
+
+def _refusal(difference: str) -> StateError:
+    return StateError(
+        f"This state was saved {difference}. Make the stream as it was then, "
+        "or start a new epoch with set_epoch() instead of loading the state."
+    )
+
+
+def _load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity) -> Order:
+    ours = _source_fields(order, identity)
+    if saved["records"] != order.size:
+        raise _refusal(f"for other data: {saved['records']!r} records, and these files have {order.size}")
+    if saved["data"] != identity.fingerprint:
+        raise _refusal("for other data: other files, the same files in another order, or another selection")
+    for setting in ("seed", "shuffle", "remainder", *["order"] * identity.order_was_chosen):
+        if saved[setting] != ours[setting]:
+            raise _refusal(f"with {setting}={saved[setting]!r}, and this stream has {setting}={ours[setting]!r}")
+    if saved["order"] == "global":
+        return order._replace(block_records=0, window_records=0)
+    if identity.window_was_chosen and order.shuffle and order.window_records not in (0, saved["window_records"]):
+        raise _refusal("with another shuffle_window")
+    block, window = (_whole(saved[name], 1, 1 << 40) for name in ("block_records", "window_records"))
+    return order._replace(block_records=block, window_records=window)
+
+
+def load_state(
+    state: Any, orders: Sequence[Order], identities: Sequence[SourceIdentity], mix: Mapping[str, Any] | None
+) -> Cursor:
+    if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
+        raise StateError("This is not a RecordLoader's state. Pass what RecordLoader.state_dict() returned.")
+    if state.get("version") != _VERSION:
+        raise StateError(
+            f"This state has version {state.get('version')!r}, from a newer torchrec_io. Upgrade to load it."
+        )
+    try:
+        if state["mix"] != mix or len(state["sources"]) != len(orders):
+            raise _refusal(f"for another mix: {state['mix']!r}, and this stream has {mix!r}")
+        _whole(len(state["history"]), 0, _LONGEST_HISTORY)
+        return Cursor(
+            _whole(state["epoch"], 0, 1 << 62),
+            tuple(
+                (_whole(world, 1, _LARGEST_WORLD), _whole(taken, 1, _LARGEST_COUNT))
+                for world, taken in state["history"]
+            ),
+            tuple(map(_load_order, state["sources"], orders, identities)),
+        )
+    except StateError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise StateError(
+            "This state is damaged: a field is missing or out of range. Use an earlier checkpoint."
+        ) from None

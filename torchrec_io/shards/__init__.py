@@ -1,0 +1,1 @@
+"""Many files as one numbered list of records, with their index files."""

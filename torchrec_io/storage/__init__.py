@@ -1,0 +1,1 @@
+"""Byte ranges from a disk or an object store."""

@@ -1,0 +1,97 @@
+"""The cache folder, and how several processes write to it safely."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import os
+import stat
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from .files import display_name
+
+
+def cache_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
+    if chosen := chosen or os.environ.get("TORCHREC_IO_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    base = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(os.path.expanduser(base), "torchrec_io").absolute()
+
+
+def writable_folder(folder: Path) -> Path:
+    """`folder`, or a private one among the temporary files where that cannot be written."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK | os.X_OK):
+            return folder
+    return _substitute_for(folder)
+
+
+@functools.cache
+def _substitute_for(folder: Path) -> Path:
+    substitute = Path(tempfile.gettempdir(), f"torchrec_io-{os.getuid()}")
+    substitute.mkdir(mode=0o700, exist_ok=True)
+    found = substitute.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022:
+        substitute = Path(tempfile.mkdtemp(prefix="torchrec_io-"))
+    warnings.warn(
+        f"{display_name(str(folder))} cannot be written, so new indexes go to {substitute}. "
+        "To keep them, pass index_dir= or set TORCHREC_IO_CACHE.",
+        stacklevel=2,
+    )
+    return substitute
+
+
+def partial_path(path: Path) -> Path:
+    """A hidden name beside `path`, which no pattern for shards matches."""
+    return path.with_name(f".{path.name[:200]}.{os.urandom(6).hex()}.partial")
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Readers see the old file or the whole new one. It is not synced: cache files carry checksums."""
+    partial = partial_path(path)
+    try:
+        with partial.open("xb") as out:
+            yield out
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def exclusive(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Whether this caller should make `path`. It only saves work, so a file system without locks says yes to all."""
+    lock = path.with_name(f".{path.name}.lock")
+    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            yield False
+            return
+        except OSError:
+            pass
+        try:
+            yield True
+        finally:
+            with contextlib.suppress(OSError):
+                lock.unlink()
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a fork copied the descriptor
+    finally:
+        os.close(descriptor)
+
+
+def remove_older_than(folder: Path, pattern: str, *, days: float) -> None:
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - days * 86400:
+                path.unlink()

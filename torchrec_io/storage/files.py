@@ -1,0 +1,124 @@
+"""What the layers above know of a file, wherever it is."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from ..errors import CorruptRecordError, printable
+
+_SAMPLE_BYTES = 4096
+
+
+class FileChangedError(CorruptRecordError):
+    """Never skipped: the index no longer describes the file."""
+
+    @classmethod
+    def of(cls, name: str) -> FileChangedError:
+        return cls(f"{name} was changed or cut after it was opened. Let its writer finish, then open it again.")
+
+
+class FileInfo(NamedTuple):
+    path: str
+    size: int
+    version: str  # a local file's modification time, or an object's ETag or the like
+
+    @property
+    def name(self) -> str:
+        return display_name(self.path)
+
+
+class ByteSource(Protocol):
+    """One file's bytes. Safe to share between threads, and holds nothing that a fork could share."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def remote(self) -> bool: ...
+
+    def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        """Fill all of `out`, or raise: there are no short reads. `fresh` goes past any cache of ours."""
+
+
+class Store(Protocol):
+    """A place that holds files. Paths are whole paths or URLs."""
+
+    def info(self, path: str) -> FileInfo | None:
+        """None for a folder. Raises FileNotFoundError."""
+
+    def glob(self, pattern: str) -> list[FileInfo]: ...
+    def list(self, folder: str) -> list[FileInfo]: ...
+
+    def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
+        """Reads fail with FileChangedError once the file is no longer the one that `file` and `sample` describe."""
+
+    def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
+        """Move a finished local file to `path`, where it appears whole or not at all."""
+
+    def remove(self, path: str) -> None: ...
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*://", path) is not None
+
+
+def public_url(path: str) -> str:
+    """A URL without its credentials, query and fragment. Local paths are returned as they are."""
+    if not is_url(path):
+        return path
+    path = re.sub(r"://[^/]*@", "://", path)
+    return re.sub(r"[?#].*", "", path, flags=re.DOTALL) if re.search(r"https?://", path) else path
+
+
+def display_name(path: str) -> str:
+    return printable(public_url(path))
+
+
+def store_for(path: str, options: Mapping[str, Any] | None = None) -> Store:
+    if is_url(path):
+        from .remote import RemoteStore
+
+        return RemoteStore(path, options or {})
+    from .local import LocalStore
+
+    return LocalStore()
+
+
+def find_file(store: Store, path: str) -> FileInfo | None:
+    """An optional file. A bucket that may not be listed says "denied" for what is missing."""
+    try:
+        return store.info(path)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+
+
+def read(source: ByteSource, offset: int = 0, size: int | None = None) -> bytearray:
+    """Up to `size` bytes: fewer only where the file ends."""
+    rest = max(source.size - offset, 0)
+    out = bytearray(rest if size is None else min(size, rest))
+    if out:
+        source.read_into(offset, memoryview(out))
+    return out
+
+
+def content_sample(source: ByteSource) -> str:
+    """A digest of the size and of both ends and the middle. It stays the same when the file is copied."""
+    digest = hashlib.sha256(str(source.size).encode())
+    last = max(source.size - _SAMPLE_BYTES, 0)
+    for offset in sorted({0, last // 2, last}):
+        digest.update(read(source, offset, _SAMPLE_BYTES))
+    return digest.hexdigest()[:32]
+
+
+class MemorySource:
+    remote = False
+
+    def __init__(self, data: bytes | bytearray, name: str = "") -> None:
+        self._data, self.size, self.name = memoryview(data), len(data), name
+
+    def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        out[:] = self._data[offset : offset + len(out)]

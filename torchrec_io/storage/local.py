@@ -1,0 +1,84 @@
+"""Files on a mounted file system."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import glob
+import os
+import stat
+
+from ..errors import RecordError
+from .files import ByteSource, FileChangedError, FileInfo, content_sample, display_name
+
+
+class LocalFile:
+    """Opens the file for each read, so that no handle outlives it. Batches of small reads go through FilePool."""
+
+    remote = False
+
+    def __init__(self, file: FileInfo, sample: str | None = None) -> None:
+        self.path, self.size, self.name = file.path, file.size, file.name
+        self.mtime_ns = int(file.version)
+        self._sample = sample
+
+    def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            self._check_unchanged(os.fstat(descriptor))
+            while len(out):
+                count = os.preadv(descriptor, [out[: 1 << 30]], offset)
+                if not count:
+                    raise FileChangedError.of(self.name)
+                out, offset = out[count:], offset + count
+        except OSError as error:
+            error.filename = self.path
+            raise
+        finally:
+            os.close(descriptor)
+
+    def _check_unchanged(self, found: os.stat_result) -> None:
+        if (found.st_size, found.st_mtime_ns) == (self.size, self.mtime_ns):
+            return
+        # A new time alone is no change: clusters touch files to keep them from being purged.
+        if content_sample(LocalFile(_info(self.path, found))) != self._sample:
+            raise FileChangedError.of(self.name)
+        self.mtime_ns = found.st_mtime_ns
+
+
+def _info(path: str, found: os.stat_result) -> FileInfo:
+    return FileInfo(path, found.st_size, str(found.st_mtime_ns))
+
+
+class LocalStore:
+    def info(self, path: str) -> FileInfo | None:
+        found = os.stat(path)
+        if stat.S_ISDIR(found.st_mode):
+            return None
+        if not stat.S_ISREG(found.st_mode):
+            raise RecordError(f"{display_name(path)} is a pipe or a device. Shards must be files: save it to one.")
+        return _info(os.path.abspath(path), found)
+
+    def glob(self, pattern: str) -> list[FileInfo]:
+        return [file for path in glob.glob(pattern, recursive=True) if (file := self.info(path))]
+
+    def list(self, folder: str) -> list[FileInfo]:
+        os.listdir(folder)  # glob would hide a permission error
+        return self.glob(os.path.join(glob.escape(folder), "*"))
+
+    def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
+        return LocalFile(file, sample)
+
+    def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
+        if not overwrite:
+            try:
+                os.link(local_path, path)  # fails if another writer got there first
+                return os.unlink(local_path)
+            except OSError:  # or on a file system without links
+                if os.path.lexists(path):
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
+        os.replace(local_path, path)
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)

@@ -1,0 +1,45 @@
+"""How many threads this process may use, and a bounded parallel map."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+REMOTE_THREADS = 16  # they wait on the network, so the cores do not limit them
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # a container's quota; "max" means none
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Like `map`, on threads, with at most two items a thread under way."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2 * threads if threads > 1 else 0))
+    if len(first) <= 1:
+        yield from map(work, itertools.chain(first, items))
+        return
+    pool = ThreadPoolExecutor(threads, "torchrec_io")
+    try:
+        pending = deque(pool.submit(work, item) for item in first)
+        del first
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(work, item) for item in itertools.islice(items, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)

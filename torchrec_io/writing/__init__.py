@@ -1,0 +1,1 @@
+"""Writers, sharding and converters."""
