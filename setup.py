@@ -23,7 +23,9 @@ def extension(name, sources, libraries=()):
 
 setup(
     ext_modules=[
-        extension("_records", ["records_module", "crc32c", "frames", "files", "parse", "encode", "permute"]),
+        extension(
+            "_records", ["records_module", "crc32c", "frames", "files", "parse", "pipeline", "encode", "permute"]
+        ),
         extension("_jpeg", ["jpeg_module", "jpeg", "huffman", "resize"], ["jpeg", "m"]),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},

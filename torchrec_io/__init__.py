@@ -13,9 +13,14 @@ if TYPE_CHECKING:
     from .datasets.map_style import RecordDataset
     from .datasets.mixture import mix
     from .datasets.stream import IterableRecordDataset
+    from .datasets.tfds import from_tfds
     from .errors import CorruptRecordError, FeatureError, ImageError, LimitError, RecordError
+    from .features.preview import show
     from .features.specs import Bytes, Float, Image, Int64, Raw, RecordNumber, TensorProto, Text, Valid
     from .loader import RecordLoader
+    from .writing.converting import convert_records, convert_samples
+    from .writing.image_files import convert_image_folders, convert_labeled_images
+    from .writing.tables import convert_table
     from .writing.writer import RecordWriter
 
 # Imported on first use, so that the command line and the writer never wait for torch.
@@ -24,9 +29,14 @@ _MODULES = {
     "datasets.map_style": ("RecordDataset",),
     "datasets.mixture": ("mix",),
     "datasets.stream": ("IterableRecordDataset",),
+    "datasets.tfds": ("from_tfds",),
     "errors": ("CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
+    "features.preview": ("show",),
     "features.specs": ("Bytes", "Float", "Image", "Int64", "Raw", "RecordNumber", "TensorProto", "Text", "Valid"),
     "loader": ("RecordLoader",),
+    "writing.converting": ("convert_records", "convert_samples"),
+    "writing.image_files": ("convert_image_folders", "convert_labeled_images"),
+    "writing.tables": ("convert_table",),
     "writing.writer": ("RecordWriter",),
 }
 
@@ -51,7 +61,14 @@ __all__ = [
     "TensorProto",
     "Text",
     "Valid",
+    "convert_image_folders",
+    "convert_labeled_images",
+    "convert_records",
+    "convert_samples",
+    "convert_table",
+    "from_tfds",
     "mix",
+    "show",
 ]
 
 

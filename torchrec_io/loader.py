@@ -130,7 +130,7 @@ class RecordLoader(DataLoader[Any]):
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after resuming in the middle of one."""
-        records = len(self.stream)
+        records = len(self.dataset)  # type: ignore[arg-type]
         return records // self._batch_size if self.drop_last else -(-records // self._batch_size)
 
     def set_epoch(self, epoch: int) -> None:

@@ -3,6 +3,9 @@
 from typing import Any, TypeAlias
 
 _Buffer: TypeAlias = Any
+# Requests as (key + 8 NULs, kind, sequence, width); each one's values, or None to count only; each one's step
+# counts; the counts by record; the totals of values, steps and missing rows; and whether other keys are declined.
+_Output: TypeAlias = tuple[list[tuple[bytes, int, bool, int]], list[Any], list[Any], _Buffer, _Buffer, bool]
 
 CRC_CODE: str
 
@@ -48,28 +51,29 @@ def read_ranges(
 def release_files(table: _Buffer, spare_descriptors: _Buffer, /) -> None:
     """Close and unmap a pool's files. No read may be under way."""
 
-def parse_columns(
-    data: _Buffer,
-    starts: _Buffer,
+def parse_columns(data: _Buffer, starts: _Buffer, sizes: _Buffer, contents: _Buffer, output: _Output, /) -> bool:
+    """Fill the columns of `output`. False means that the Python path must decide."""
+
+def read_columns(
+    table: _Buffer,
+    paths: bytes,
+    spare_descriptors: _Buffer,
+    files: _Buffer,
+    offsets: _Buffer,
     sizes: _Buffer,
+    checksums: _Buffer,
+    framings: _Buffer,
     contents: _Buffer,
-    requests: list[tuple[bytes, int, bool, int]],
-    values: list[_Buffer | None],
-    step_counts: list[_Buffer | None],
-    counts: _Buffer,
-    totals: _Buffer,
-    no_other_keys: bool,
+    verify: bool,
+    output: _Output,
     /,
 ) -> bool:
-    """Fill a column for each (key + 8 NULs, kind, sequence, width), or only count it if its values are None.
-
-    `totals` gets each column's values, steps and missing rows. False means that the Python path must decide.
-    """
+    """`read_ranges`, `unframe` and `parse_columns` in one, for numbers. False means that one of them declined."""
 
 def encode_examples(
-    columns: list[tuple[bytes, int, _Buffer, _Buffer]], starts: _Buffer, sizes: _Buffer, /
+    columns: list[tuple[bytes, int, _Buffer, _Buffer, _Buffer]], starts: _Buffer, sizes: _Buffer, /
 ) -> bytearray:
-    """Serialize one Example for each row of (key, kind, values, offsets) columns."""
+    """Serialize one Example for each row of (key, kind, values, offsets, nulls) columns."""
 
 def feistel(values: _Buffer, size: int, high: int, low: int, keys: _Buffer, /) -> None:
     """Permute `values` in place."""

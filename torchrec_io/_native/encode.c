@@ -20,7 +20,7 @@ INLINE uint8_t *wrap(uint8_t *at, const uint8_t *end, uint8_t tag) {
 
 INLINE uint8_t *prepend(uint8_t *at, const uint8_t *data, size_t size) { return memcpy(at - size, data, size); }
 
-static uint8_t *prepend_feature(uint8_t *end, const SourceColumn *column, size_t row) {
+INLINE uint8_t *prepend_values(uint8_t *end, const SourceColumn *column, size_t row) {
     int64_t first = column->offsets[row], count = column->offsets[row + 1] - first;
     uint8_t *at = end;
     if (column->kind == KIND_INT64)
@@ -28,7 +28,11 @@ static uint8_t *prepend_feature(uint8_t *end, const SourceColumn *column, size_t
     else if (column->kind == KIND_FLOAT) at = prepend(at, column->values + 4 * first, 4 * count);
     else at = prepend(at, column->values + first, count);
     if (count || column->kind == KIND_BYTES) at = wrap(at, end, 0x0a);
-    uint8_t *value = wrap(wrap(at, end, column->kind << 3 | 2), end, 0x12);
+    return wrap(at, end, column->kind << 3 | 2);
+}
+
+static uint8_t *prepend_feature(uint8_t *end, const SourceColumn *column, size_t row) {
+    uint8_t *value = wrap(column->nulls[row] ? end : prepend_values(end, column, row), end, 0x12);
     return wrap(wrap(prepend(value, column->key, column->key_size), value, 0x0a), end, 0x0a);
 }
 

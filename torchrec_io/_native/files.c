@@ -16,7 +16,7 @@
 #endif
 #define LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 
-enum { PREFETCH_ROWS = 4, PREFETCH_BYTES = 1024 };
+enum { PREFETCH_ROWS = 3, PREFETCH_BYTES = 768 };
 
 /* Reading a mapped file that has shrunk, or whose disk fails, raises SIGBUS. We turn that into a failed row. */
 static pthread_key_t recovery_point;
@@ -91,11 +91,11 @@ static bool read_range(const FilePool *pool, PooledFile *file, uint8_t *out, int
 }
 
 __attribute__((noinline)) static size_t read_all(const FilePool *pool, const int64_t *files, const int64_t *offsets,
-                                                 const Spans *into, uint8_t *failed) {
+                                                 const Spans *into, size_t known, uint8_t *failed) {
     size_t failures = 0;
     for (size_t row = 0, stop; row < into->count; row = stop) {
         size_t ahead = row + PREFETCH_ROWS;
-        uintptr_t mapped = ahead < into->count ? LOAD(pool->files[files[ahead]].address) : 0;
+        uintptr_t mapped = ahead < known ? LOAD(pool->files[files[ahead]].address) : 0;
         for (int64_t at = 0; mapped && at < into->sizes[ahead] + 63 && at < PREFETCH_BYTES; at += 64)
             __builtin_prefetch((const void *)(mapped + offsets[ahead] + at));
 
@@ -113,12 +113,12 @@ __attribute__((noinline)) static size_t read_all(const FilePool *pool, const int
 }
 
 size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
-                   uint8_t *failed) {
+                   size_t known, uint8_t *failed) {
     sigjmp_buf recovery;
     size_t failures;
     if (sigsetjmp(recovery, 0) == 0) {
         pthread_setspecific(recovery_point, &recovery);
-        failures = read_all(pool, files, offsets, into, failed);
+        failures = read_all(pool, files, offsets, into, known, failed);
     } else {
         memset(failed, 1, into->count);
         failures = into->count;

@@ -9,16 +9,26 @@
 
 typedef struct { const uint8_t *at, *end; } Bytes;
 
+/* How every writer encodes an entry that holds one small number: nearly all of a table. */
 typedef struct {
+    uint64_t key_mask, key_start; /* Of the key's first eight bytes. */
+    uint64_t value_head;          /* The six bytes between key and number, were the number's length zero. */
+    uint32_t entry_head;          /* The four before the key, less the entry's length. */
+    int32_t follower;             /* The column that came next last time. Most writers keep their key order. */
+} Shortcut;
+
+static const uint8_t ALREADY_PUT[1];
+
+struct Parser {
     Column *columns;
     size_t column_count;
     Bytes *found;      /* Per column: its Feature in this record, or NULL. */
     int32_t *slots;    /* Hash table from key to column. */
     size_t slot_mask;
-    int32_t *followers; /* Per column: the one that came next last time. Most writers keep their key order. */
+    Shortcut *shortcuts; /* Per column, and one more whose follower comes first. */
     const uint8_t *base, *limit;
     bool no_other_keys;
-} Parser;
+};
 
 /* ---- wire format ---- */
 
@@ -164,19 +174,6 @@ static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes featur
     return true;
 }
 
-/* A Feature of one small number, as every writer encodes it: nearly all of a table. */
-INLINE bool put_scalar(const Parser *parser, const Column *column, size_t row, Bytes feature) {
-    size_t size = feature.end - feature.at;
-    if (size - 5 > 7 || parser->limit - feature.at < 12) return false;
-    uint32_t expected = (column->kind << 3 | 2) | (size - 2) << 8 | 0x0a << 16 | (size - 4) << 24;
-    if (load32(feature.at) != expected) return false;
-    if (column->kind == KIND_FLOAT && size == 8) return memcpy(column->values + 4 * row, feature.at + 4, 4), true;
-    uint64_t word = load64(feature.at + 4), stops = varint_ends(word);
-    if (column->kind != KIND_INT64 || !stops || (size_t)__builtin_ctzll(stops) / 8 != size - 5) return false;
-    ((int64_t *)column->values)[row] = squeeze(word & (stops ^ (stops - 1)));
-    return true;
-}
-
 /* ---- columns ---- */
 
 INLINE Sink open_sink(const Column *column, size_t row) {
@@ -267,12 +264,40 @@ INLINE bool split_entry(Bytes entry, Bytes *key, Bytes *value) {
     return sound;
 }
 
-INLINE bool find_features(const Parser *parser, Bytes map, bool sequence) {
-    int32_t *guess = &parser->followers[parser->column_count];
+INLINE bool put_scalar(const Parser *parser, int32_t index, size_t row, Bytes *map) {
+    const Column *column = &parser->columns[index];
+    const Shortcut *shortcut = &parser->shortcuts[index];
+    const uint8_t *at = map->at;
+    size_t key_size = column->key_size;
+    if ((size_t)(parser->limit - at) < key_size + 18 || (load32(at) & 0xffff80ff) != shortcut->entry_head) return false;
+    size_t entry_size = at[1] + 2, size = entry_size - key_size - 10;
+    if (size - 1 > 7 || entry_size > (size_t)(map->end - at) || (load64(at + 4) & shortcut->key_mask) != shortcut->key_start ||
+        load64(at + 4 + key_size) << 16 != (shortcut->value_head + size * 0x010001000100) << 16 ||
+        (key_size > 8 && memcmp(at + 12, column->key + 8, key_size - 8)))
+        return false;
+    uint64_t word = load64(at + 10 + key_size), stops = varint_ends(word);
+    if (column->kind == KIND_FLOAT) {
+        if (size != 4) return false;
+        memcpy(column->values + 4 * row, &word, 4);
+    } else {
+        if ((stops & -stops) != 1ull << (8 * size - 1)) return false;
+        ((int64_t *)column->values)[row] = squeeze(word & (stops ^ (stops - 1)));
+    }
+    parser->found[index].at = ALREADY_PUT;
+    map->at += entry_size;
+    return true;
+}
+
+INLINE bool find_features(const Parser *parser, size_t row, Bytes map, bool sequence) {
+    int32_t *guess = &parser->shortcuts[parser->column_count].follower;
     while (map.at < map.end) {
+        int32_t index = *guess;
+        if (LIKELY(index >= 0 && !sequence && put_scalar(parser, index, row, &map))) {
+            guess = &parser->shortcuts[index].follower;
+            continue;
+        }
         Bytes entry, key, value;
         if (*map.at++ != 0x0a || !read_delimited(&map, &entry) || !split_entry(entry, &key, &value)) return false;
-        int32_t index = *guess;
         if (index < 0 || !has_key(parser, &parser->columns[index], key, sequence)) {
             index = find_column(parser, key, sequence);
             if (index < 0 && parser->no_other_keys) return false;
@@ -280,7 +305,7 @@ INLINE bool find_features(const Parser *parser, Bytes map, bool sequence) {
             *guess = index;
         }
         parser->found[index] = value;
-        guess = &parser->followers[index];
+        guess = &parser->shortcuts[index].follower;
     }
     return true;
 }
@@ -290,17 +315,16 @@ static bool parse_example(const Parser *shared, size_t row, Bytes payload) {
     while (payload.at < payload.end) {
         Bytes map;
         uint8_t tag = *payload.at++;
-        if ((tag != 0x0a && tag != 0x12) || !read_delimited(&payload, &map) || !find_features(parser, map, tag == 0x12))
+        if ((tag != 0x0a && tag != 0x12) || !read_delimited(&payload, &map) || !find_features(parser, row, map, tag == 0x12))
             return false;
     }
     for (size_t index = 0; index < parser->column_count; index++) {
         Column *column = &parser->columns[index];
         Bytes feature = parser->found[index];
         parser->found[index].at = NULL;
+        if (LIKELY(feature.at == ALREADY_PUT)) continue;
         if (!feature.at) {
             mark_missing(column, row, COUNT_ABSENT);
-        } else if (column->width == 1 && put_scalar(parser, column, row, feature)) {
-            continue;
         } else if (column->sequence) {
             if (!put_steps(shared, column, row, feature)) return false;
         } else if (feature.at == feature.end) {
@@ -361,47 +385,48 @@ static bool parse_sagemaker(const Parser *parser, size_t row, Bytes payload) {
     return true;
 }
 
-static bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents) {
-    memset(parser->slots, -1, (parser->slot_mask + 1) * sizeof *parser->slots);
-    memset(parser->followers, -1, (parser->column_count + 1) * sizeof *parser->followers);
-    for (size_t index = 0; index < parser->column_count; index++) {
-        const Column *column = &parser->columns[index];
-        Bytes key = {column->key, column->key + column->key_size};
-        size_t slot = hash_key(key, column->sequence);
-        while (parser->slots[slot & parser->slot_mask] >= 0) slot++;
-        parser->slots[slot & parser->slot_mask] = index;
-    }
-    for (size_t row = 0; row < payloads->count; row++) {
+bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, size_t first_row) {
+    parser->base = payloads->data, parser->limit = payloads->data + payloads->size;
+    for (size_t i = 0, row = first_row; i < payloads->count; i++, row++) {
         /* Payloads of a shuffle window lie far apart. */
-        for (int64_t at = 0; row + 2 < payloads->count && at < payloads->sizes[row + 2] && at < 1024; at += 64)
-            __builtin_prefetch(payloads->data + payloads->starts[row + 2] + at);
-        Bytes payload = {payloads->data + payloads->starts[row], NULL};
-        payload.end = payload.at + payloads->sizes[row];
-        if (payloads->sizes[row] > INT32_MAX) return false;
-        if (!(contents[row] == CONTENT_EXAMPLE     ? parse_example(parser, row, payload)
-              : contents[row] == CONTENT_SAGEMAKER ? parse_sagemaker(parser, row, payload)
-                                                   : parse_mxnet_image(parser, row, payload, contents[row] == CONTENT_INSIGHTFACE)))
+        for (int64_t at = 0; payloads->size > 1 << 20 && i + 3 < payloads->count && at < payloads->sizes[i + 3] + 63 && at < 1024; at += 64)
+            __builtin_prefetch((const void *)((uintptr_t)payloads->data + payloads->starts[i + 3] + at));
+        Bytes payload = {payloads->data + payloads->starts[i], payloads->data + payloads->starts[i] + payloads->sizes[i]};
+        if (payloads->sizes[i] > INT32_MAX) return false;
+        if (!(contents[i] == CONTENT_EXAMPLE     ? parse_example(parser, row, payload)
+              : contents[i] == CONTENT_SAGEMAKER ? parse_sagemaker(parser, row, payload)
+                                                 : parse_mxnet_image(parser, row, payload, contents[i] == CONTENT_INSIGHTFACE)))
             return false;
     }
     return true;
 }
 
-bool parse_columns(const Spans *payloads, const uint8_t *contents, Column *columns, size_t column_count,
-                   bool no_other_keys) {
+static Shortcut shortcut_for(const Column *column) {
+    Shortcut shortcut = {.follower = -1, .entry_head = 0x8000}; /* Matches nothing. */
+    if (column->width != 1 || column->kind == KIND_BYTES || column->key_size > 100) return shortcut;
+    shortcut.key_mask = column->key_size < 8 ? (1ull << 8 * column->key_size) - 1 : ~0ull;
+    shortcut.key_start = load64(column->key) & shortcut.key_mask;
+    shortcut.entry_head = 0x0a | 0x0a << 16 | column->key_size << 24;
+    shortcut.value_head = 0x12 | 4 << 8 | (column->kind << 3 | 2) << 16 | 2 << 24 | 0x0aull << 32;
+    return shortcut;
+}
+
+Parser *new_parser(Column *columns, size_t column_count, bool no_other_keys) {
     size_t slot_count = 16;
     while (slot_count < 4 * column_count) slot_count *= 2;
-    Parser parser = {
-        .columns = columns,
-        .column_count = column_count,
-        .found = calloc(column_count + 1, sizeof(Bytes)),
-        .slots = malloc(slot_count * sizeof(int32_t)),
-        .slot_mask = slot_count - 1,
-        .followers = malloc((column_count + 1) * sizeof(int32_t)),
-        .base = payloads->data,
-        .limit = payloads->data + payloads->size,
-        .no_other_keys = no_other_keys,
-    };
-    bool parsed = parser.found && parser.slots && parser.followers && parse_rows(&parser, payloads, contents);
-    free(parser.found), free(parser.slots), free(parser.followers);
-    return parsed;
+    Parser *parser = calloc(1, sizeof(Parser) + (column_count + 1) * (sizeof(Bytes) + sizeof(Shortcut)) + slot_count * sizeof(int32_t));
+    if (!parser) return NULL;
+    *parser = (Parser){.columns = columns, .column_count = column_count, .slot_mask = slot_count - 1, .no_other_keys = no_other_keys};
+    parser->found = (Bytes *)(parser + 1);
+    parser->shortcuts = (Shortcut *)(parser->found + column_count + 1);
+    parser->slots = memset(parser->shortcuts + column_count + 1, -1, slot_count * sizeof(int32_t));
+    parser->shortcuts[column_count].follower = -1;
+    for (size_t index = 0; index < column_count; index++) {
+        const Column *column = &columns[index];
+        size_t slot = hash_key((Bytes){column->key, column->key + column->key_size}, column->sequence);
+        while (parser->slots[slot & parser->slot_mask] >= 0) slot++;
+        parser->slots[slot & parser->slot_mask] = index;
+        parser->shortcuts[index] = shortcut_for(column);
+    }
+    return parser;
 }

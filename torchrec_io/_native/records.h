@@ -47,7 +47,7 @@ typedef struct {
     int64_t *spare_descriptors;
 } FilePool;
 size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
-                   uint8_t *failed);
+                   size_t known, uint8_t *failed); /* `known` rows, which may go past `into`, can be prefetched. */
 void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors);
 void guard_mapped_reads(void); /* Call with the GIL held, before read_ranges. */
 
@@ -67,8 +67,18 @@ typedef struct {
     int32_t *counts;      /* Per record: values, steps or COUNT_*. Under a width, only COUNT_* is written. */
     size_t value_total, step_total, missing;
 } Column;
-bool parse_columns(const Spans *payloads, const uint8_t *contents, Column *columns, size_t column_count,
-                   bool no_other_keys);
+typedef struct Parser Parser;
+Parser *new_parser(Column *columns, size_t column_count, bool no_other_keys); /* Release it with free(). */
+bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, size_t first_row);
+
+/* pipeline.c: reading, checking and parsing in one go, for columns of numbers with a width. */
+typedef struct {
+    const int64_t *files, *offsets, *sizes;
+    const uint8_t *framings, *contents;
+    const uint32_t *checksums;
+    size_t count;
+} Places;
+bool read_and_parse(const FilePool *pool, const Places *places, bool verify, Parser *parser);
 
 /* encode.c */
 typedef struct {
@@ -77,6 +87,7 @@ typedef struct {
     int kind;
     const uint8_t *values;
     const int64_t *offsets; /* Row r holds values offsets[r]..offsets[r + 1]; for bytes, that is one value. */
+    const uint8_t *nulls;   /* Set for a row that gets a feature with no kind. */
 } SourceColumn;
 size_t encoded_size_bound(const SourceColumn *columns, size_t column_count, size_t rows);
 void encode_examples(const SourceColumn *columns, size_t column_count, size_t rows, uint8_t *out, int64_t *starts,

@@ -106,7 +106,7 @@ static PyObject *py_read_ranges(PyObject *self, PyObject *args) {
     size_t failures;
     guard_mapped_reads();
     Py_BEGIN_ALLOW_THREADS
-    failures = read_ranges(&pool, files.buf, offsets.buf, &into, failed.buf);
+    failures = read_ranges(&pool, files.buf, offsets.buf, &into, into.count, failed.buf);
     Py_END_ALLOW_THREADS
     return PyLong_FromSize_t(failures);
 }
@@ -121,18 +121,19 @@ static PyObject *py_release_files(PyObject *self, PyObject *args) {
 
 static size_t item_size(int kind, size_t of_bytes) { return kind == KIND_INT64 ? 8 : kind == KIND_FLOAT ? 4 : of_bytes; }
 
-static PyObject *py_parse_columns(PyObject *self, PyObject *args) {
-    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(contents); BUFFER(counts); BUFFER(totals);
+/* Where a parser takes its records from. */
+typedef struct { const Spans *payloads; const uint8_t *contents; const FilePool *pool; const Places *places; bool verify; } Input;
+
+static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output) {
+    BUFFER(counts); BUFFER(totals);
     PyObject *requests, *values, *step_counts;
     int no_other_keys;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*O!O!O!w*w*p", &data, &starts, &sizes, &contents, &PyList_Type, &requests,
-                          &PyList_Type, &values, &PyList_Type, &step_counts, &counts, &totals, &no_other_keys))
+    if (!PyArg_ParseTuple(output, "O!O!O!w*w*p", &PyList_Type, &requests, &PyList_Type, &values, &PyList_Type, &step_counts,
+                          &counts, &totals, &no_other_keys))
         return NULL;
-    Spans payloads = spans_of(&data, &starts, &sizes);
     Py_ssize_t count = PyList_Size(requests);
-    REQUIRE(spans_fit(&data, &starts, &sizes) && COUNT(contents, uint8_t) == payloads.count);
     REQUIRE(PyList_Size(values) == count && PyList_Size(step_counts) == count);
-    REQUIRE(COUNT(counts, int32_t) == count * payloads.count && COUNT(totals, int64_t) == 3 * (size_t)count);
+    REQUIRE(COUNT(counts, int32_t) == count * rows && COUNT(totals, int64_t) == 3 * (size_t)count);
     BUFFER_LIST(list, Column, count, 2);
     Column *columns = list.items;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -147,21 +148,54 @@ static PyObject *py_parse_columns(PyObject *self, PyObject *args) {
         if (steps_object != Py_None && PyObject_GetBuffer(steps_object, steps, PyBUF_WRITABLE) < 0) return NULL;
         REQUIRE(padded_size >= 8 && kind >= KIND_BYTES && kind <= KIND_INT64 && width <= INT32_MAX);
         size_t capacity = out->len / item_size(kind, 16);
-        REQUIRE(width < 0 || (!sequence && out->buf && capacity == width * payloads.count));
+        REQUIRE(width < 0 || (!sequence && out->buf && capacity == width * rows));
+        REQUIRE(input->payloads || kind != KIND_BYTES);
         columns[i] = (Column){
             .key = (const uint8_t *)key, .key_size = padded_size - 8, .kind = kind, .sequence = sequence, .width = width,
             .values = out->buf, .value_capacity = capacity, .step_counts = steps->buf,
-            .step_capacity = COUNT(*steps, int32_t), .counts = (int32_t *)counts.buf + i * payloads.count,
+            .step_capacity = COUNT(*steps, int32_t), .counts = (int32_t *)counts.buf + i * rows,
         };
     }
+    Parser *parser = new_parser(columns, count, no_other_keys);
+    if (!parser) return PyErr_NoMemory();
     bool parsed;
     Py_BEGIN_ALLOW_THREADS
-    parsed = parse_columns(&payloads, contents.buf, columns, count, no_other_keys);
+    parsed = input->payloads ? parse_rows(parser, input->payloads, input->contents, 0)
+                             : read_and_parse(input->pool, input->places, input->verify, parser);
     Py_END_ALLOW_THREADS
+    free(parser);
     int64_t *total = totals.buf;
     for (Column *column = columns; column < columns + count; column++)
         *total++ = column->value_total, *total++ = column->step_total, *total++ = column->missing;
     return PyBool_FromLong(parsed);
+}
+
+static PyObject *py_parse_columns(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(contents);
+    PyObject *output;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*O!", &data, &starts, &sizes, &contents, &PyTuple_Type, &output)) return NULL;
+    Spans payloads = spans_of(&data, &starts, &sizes);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && COUNT(contents, uint8_t) == payloads.count);
+    return fill_columns(&(Input){.payloads = &payloads, .contents = contents.buf}, payloads.count, output);
+}
+
+static PyObject *py_read_columns(PyObject *self, PyObject *args) {
+    BUFFER(table); BUFFER(paths); BUFFER(spare); BUFFER(files); BUFFER(offsets);
+    BUFFER(sizes); BUFFER(checksums); BUFFER(framings); BUFFER(contents);
+    PyObject *output;
+    int verify;
+    if (!PyArg_ParseTuple(args, "w*y*w*y*y*y*y*y*y*pO!", &table, &paths, &spare, &files, &offsets, &sizes, &checksums,
+                          &framings, &contents, &verify, &PyTuple_Type, &output))
+        return NULL;
+    size_t rows = COUNT(files, int64_t);
+    REQUIRE(offsets.len == files.len && sizes.len == files.len && COUNT(spare, int64_t) == 1);
+    REQUIRE(COUNT(framings, uint8_t) == rows && COUNT(contents, uint8_t) == rows && all_below(framings.buf, rows, FRAMING_CHUNKED + 1));
+    REQUIRE(all_in_range(files.buf, rows, COUNT(table, PooledFile)) && all_in_range(sizes.buf, rows, INT32_MAX));
+    REQUIRE(checksums.len == 0 || COUNT(checksums, uint32_t) == rows);
+    FilePool pool = {table.buf, paths.buf, spare.buf};
+    Places places = {files.buf, offsets.buf, sizes.buf, framings.buf, contents.buf, checksums.len ? checksums.buf : NULL, rows};
+    guard_mapped_reads();
+    return fill_columns(&(Input){.pool = &pool, .places = &places, .verify = verify}, rows, output);
 }
 
 static PyObject *py_encode_examples(PyObject *self, PyObject *args) {
@@ -170,19 +204,20 @@ static PyObject *py_encode_examples(PyObject *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!w*w*", &PyList_Type, &sources, &starts, &sizes)) return NULL;
     REQUIRE(starts.len == sizes.len);
     size_t rows = COUNT(starts, int64_t), count = PyList_Size(sources);
-    BUFFER_LIST(list, SourceColumn, count, 2);
+    BUFFER_LIST(list, SourceColumn, count, 3);
     SourceColumn *columns = list.items;
     for (size_t i = 0; i < count; i++) {
-        Py_buffer *values = &list.buffers[2 * i], *offsets = values + 1;
+        Py_buffer *values = &list.buffers[3 * i], *offsets = values + 1, *nulls = values + 2;
         const char *key;
         Py_ssize_t key_size;
         int kind;
-        if (!PyArg_ParseTuple(PyList_GetItem(sources, i), "y#iy*y*", &key, &key_size, &kind, values, offsets)) return NULL;
-        REQUIRE(kind >= KIND_BYTES && kind <= KIND_INT64 && COUNT(*offsets, int64_t) == rows + 1);
+        if (!PyArg_ParseTuple(PyList_GetItem(sources, i), "y#iy*y*y*", &key, &key_size, &kind, values, offsets, nulls))
+            return NULL;
+        REQUIRE(kind >= KIND_BYTES && kind <= KIND_INT64 && COUNT(*offsets, int64_t) == rows + 1 && COUNT(*nulls, uint8_t) == rows);
         const int64_t *offset = offsets->buf;
         REQUIRE(all_in_range(offset, rows + 1, values->len / item_size(kind, 1) + 1));
         for (size_t row = 0; row < rows; row++) REQUIRE(offset[row] <= offset[row + 1]);
-        columns[i] = (SourceColumn){(const uint8_t *)key, key_size, kind, values->buf, offset};
+        columns[i] = (SourceColumn){(const uint8_t *)key, key_size, kind, values->buf, offset, nulls->buf};
     }
     PyObject *encoded = PyByteArray_FromStringAndSize(NULL, encoded_size_bound(columns, count, rows));
     if (!encoded) return NULL;
@@ -208,7 +243,8 @@ static PyObject *py_feistel(PyObject *self, PyObject *args) {
 
 static PyMethodDef methods[] = {
     METHOD(checksums), METHOD(walk_frames), METHOD(unframe), METHOD(frame_tfrecords), METHOD(read_ranges),
-    METHOD(release_files), METHOD(parse_columns), METHOD(encode_examples), METHOD(feistel), METHOD(gather), {0},
+    METHOD(release_files), METHOD(parse_columns), METHOD(encode_examples), METHOD(feistel), METHOD(gather),
+    METHOD(read_columns), {0},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_records", .m_size = -1, .m_methods = methods};
 

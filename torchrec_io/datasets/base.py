@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..features import specs
 from ..features.columns import Dense
 from ..features.dtypes import bfloat16_to_float32, name_of
+from ..features.survey import first_kind
 from ..shards.fetch import in_parts
 from ..shards.selection import Selection
 from ..shards.shard_set import ShardSet
@@ -39,6 +39,8 @@ def shallow_copy(original: Any) -> Any:
 
 
 class RecordSource:
+    class_names: Mapping[str, list[str]] = {}  # by feature; from_tfds fills it
+
     def _open(
         self,
         source: Source | ShardSet,
@@ -95,7 +97,7 @@ class RecordSource:
         """
         shards = self._reader.shards
         spec = {"/".join(path): spec for path, spec in self._reader.specs.items()}.get(name)
-        reader = Reader(shards, {name: spec or self._spec_as_stored(name)}, None)
+        reader = Reader(shards, {name: spec or first_kind(shards, self._selection.numbers, name)}, None)
 
         def read(numbers: Array) -> Array:
             decoded = reader.decode(numbers, np.ones(len(numbers), bool), lambda numbers: numbers.astype(np.uint64))
@@ -115,11 +117,6 @@ class RecordSource:
             parts = [np.fromiter(part, object, len(part)) for part in parts]
         values = np.concatenate(parts) if spec else _simplest(np.concatenate(parts))
         return values if places is None else values[places]
-
-    def _spec_as_stored(self, name: str) -> specs.Spec:
-        from ..features.survey import first_kind
-
-        return first_kind(self._reader.shards, self._selection.numbers, name)
 
 
 def _simplest(rows: Array) -> Array:

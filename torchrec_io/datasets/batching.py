@@ -17,7 +17,6 @@ from .iteration import Stream
 from .jobs import DecodedJob, Draw, FinishedJob, Loss, decode_job
 from .randomness import generators_preserved, seed_generators
 
-
 Job: TypeAlias = list[Draw]
 
 

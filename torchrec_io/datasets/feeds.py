@@ -81,7 +81,9 @@ class BlockFeed:
                 positions, indexes = positions[kept], indexes[kept]
             numbers = self._selection.at(indexes)
             # Windows are cut by the mean record size. One that turns out far larger is read in parts.
-            for part in split_by_bytes(self._shards, numbers, self._window_bytes * 5 // 4):
+            most_bytes = self._window_bytes * 5 // 4
+            fits = len(numbers) and self._shards.locate(np.sort(numbers)).sizes.sum() <= most_bytes
+            for part in [slice(None)] if fits else split_by_bytes(self._shards, numbers, most_bytes):
                 yield _Window(self._shards, positions[part], numbers[part], valid, self._pool)
 
     def _window(self, place: int) -> _Window | None:

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("torchrec_io")
 
-# A job is large enough that Python's share of its time is small, and small enough to stay in the processor's cache.
-_JOB_BYTES, _JOB_RECORDS, _SLOW_JOB_RECORDS = 3 << 20, 4096, 32
+# A job is large enough that Python's share of its time is small, and small enough to keep the threads level.
+_JOB_BYTES, _JOB_RECORDS, _SLOW_JOB_RECORDS = 6 << 20, 8192, 32
 
 
 def checked_count(name: str, value: Any, lowest: int) -> int:

@@ -95,7 +95,17 @@ class Reader:
     def decode(
         self, numbers: Array, valid: Array, seeds_of: Callable[[Array], Array], payloads: Payloads | None = None
     ) -> Decoded:
-        payloads = payloads or read_payloads(self.shards, numbers)
+        parser = self._schema.parser
+        if payloads is None and parser and (stored := parser.parse_from_files(self.shards, numbers)):
+            context = Context(
+                numbers, lambda: read_payloads(self.shards, numbers), valid, lambda: seeds_of(numbers), stored
+            )
+            batch = Batch(decode_payloads(self._schema, context, self.shards), len(numbers), self.rules)
+            return Decoded(batch, numbers, context.make_seeds, {}, None)
+        return self._decode_payloads(payloads or read_payloads(self.shards, numbers), valid, seeds_of)
+
+    def _decode_payloads(self, payloads: Payloads, valid: Array, seeds_of: Callable[[Array], Array]) -> Decoded:
+        numbers = payloads.numbers
         damage: dict[int, CorruptRecordError] = {}
         rows = kept = None
         if payloads.damage:
@@ -105,7 +115,7 @@ class Reader:
             kept, rows = np.flatnonzero(sound), np.cumsum(sound) - 1
             payloads, valid = payloads.take(kept), valid[kept]
         numbers = payloads.numbers
-        context = Context(payloads, valid, lambda: seeds_of(numbers))
+        context = Context(numbers, lambda: payloads, valid, lambda: seeds_of(numbers))
         columns = decode_payloads(self._schema, context, self.shards)
         for row, problem in context.bad_images.items():
             error = ImageError(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..features.columns import Column, Path, Rule, nest
+from ..features.columns import Column, Path, Pixels, Rule, nest
 from ..features.dtypes import name_of
 
 
@@ -37,7 +37,8 @@ def _image_type() -> type[torch.Tensor]:
 
 def to_torch(value: Any, image: bool = False) -> Any:
     if isinstance(value, np.ndarray):
-        return to_tensor(value).as_subclass(_image_type()) if image and value.ndim > 2 else to_tensor(value)
+        is_image = (image or isinstance(value, Pixels)) and value.ndim > 2
+        return to_tensor(value).as_subclass(_image_type()) if is_image else to_tensor(value)
     if type(value) is list:
         return [to_torch(item, image) for item in value]
     if type(value) is dict:

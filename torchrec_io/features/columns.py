@@ -5,9 +5,15 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..storage.spans import Array
 
 Path: TypeAlias = tuple[str, ...]  # of a feature in a nested sample; () is the sample itself
+
+
+class Pixels(np.ndarray):
+    """Marks an array as an image where no rule can, inside a nested value."""
 
 
 class Dense(NamedTuple):

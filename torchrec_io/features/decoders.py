@@ -27,10 +27,16 @@ from .tensor_proto import decode_tensor
 
 @dataclass
 class Context:
-    payloads: Payloads
+    numbers: Array
+    read_payloads: Callable[[], Payloads]
     valid: Array
     make_seeds: Callable[[], Array]
+    stored: list[Stored] | None = None  # if parsed straight from the files; only an error then needs the payloads
     bad_images: dict[int, str] = field(default_factory=dict)  # by row
+
+    @property
+    def payloads(self) -> Payloads:
+        return self.read_payloads()
 
     def seeds(self, name: str) -> Array:
         """One for each record. Features draw independently."""
@@ -48,7 +54,7 @@ class Decoder:
 
 class _RecordNumber(Decoder):
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        return Dense(context.payloads.numbers.copy())
+        return Dense(context.numbers.copy())
 
 
 class _Valid(Decoder):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from .. import _native
 from ..errors import LimitError, plural
 from ..formats.container import Content
 from ..formats.sniffing import image_format
+from ..shards.fetch import column_reader
 from ..shards.payloads import Payloads
-from ..storage.spans import Array, Spans
+from ..shards.shard_set import ShardSet
+from ..storage.spans import Array, Buffer, Spans
 from .messages import BadPayloadError
 from .stored import Key, Kind, Values, describe_values, kind_of, stored_features
 from .tensor_proto import looks_like_tensor
@@ -54,18 +57,29 @@ class Parser:
                 passes.append({})
             passes[-1][request.key] = index
         self._passes = [[_native_request(self.requests[index]) for index in part.values()] for part in passes if part]
+        self._only_fixed_numbers = len(self._passes) == 1 and all(
+            kind != Kind.BYTES and width >= 0 for _, kind, width in requests
+        )
 
     def parse(self, payloads: Payloads) -> list[Stored]:
         """Raises RowError."""
         columns = self.parse_natively(payloads)
         return parse_in_python(payloads, self.requests) if columns is None else columns
 
+    def parse_from_files(self, shards: ShardSet, numbers: Array) -> list[Stored] | None:
+        """The fastest way, for fixed numbers of numbers. None if it does not apply, or meets anything unusual."""
+        fill = column_reader(shards, numbers) if self._only_fixed_numbers else None
+        return None if fill is None else _fill_natively(fill, len(numbers), b"", self._passes[0], False)
+
     def parse_natively(self, payloads: Payloads, *, no_other_keys: bool = False) -> list[Stored] | None:
         if not _native.records:
             return None
         columns: list[Stored] = []
+        fill = functools.partial(_native.records.parse_columns, *payloads.spans, payloads.contents)
         for requests in self._passes:
-            if (parsed := _parse_natively(payloads, requests, no_other_keys)) is None:
+            if (
+                parsed := _fill_natively(fill, len(payloads.numbers), payloads.spans.data, requests, no_other_keys)
+            ) is None:
                 return None
             columns += parsed
         return columns
@@ -80,21 +94,24 @@ def _native_request(request: Request) -> tuple[bytes, Kind, bool, int]:
     )
 
 
-def _parse_natively(
-    payloads: Payloads, requests: list[tuple[bytes, Kind, bool, int]], no_other_keys: bool
+def _fill_natively(
+    fill: Callable[[Any], bool],
+    rows: int,
+    data: Buffer,
+    requests: list[tuple[bytes, Kind, bool, int]],
+    no_other_keys: bool,
 ) -> list[Stored] | None:
-    rows = len(payloads.numbers)
     values = [np.empty(rows * width, _DTYPES[kind]) if width >= 0 else None for _, kind, _, width in requests]
     steps: list[Array | None] = [None] * len(requests)
     counts, totals = np.zeros((len(requests), rows), np.int32), np.empty((len(requests), 3), np.int64)
-    arguments = (*payloads.spans, payloads.contents, requests, values, steps, counts, totals, no_other_keys)
-    if not _native.records.parse_columns(*arguments):
+    output = (requests, values, steps, counts, totals, no_other_keys)
+    if not fill(output):
         return None
     if unsized := [index for index, column in enumerate(values) if column is None]:  # that pass only counted these
         for index in unsized:
             values[index] = np.empty(totals[index, 0], _DTYPES[requests[index][1]])
             steps[index] = np.empty(totals[index, 1], np.int32) if requests[index][2] else None
-        if not _native.records.parse_columns(*arguments):
+        if not fill(output):
             return None
     columns = []
     for (_, kind, _, width), column, count, step, missing in zip(
@@ -103,7 +120,7 @@ def _parse_natively(
         assert column is not None
         if missing and width >= 0:
             column[np.repeat(count < 0, width)] = 0
-        spans_or_numbers = Spans(payloads.spans.data, *column.T.copy()) if kind == Kind.BYTES else column
+        spans_or_numbers = Spans(data, *column.T.copy()) if kind == Kind.BYTES else column
         columns.append(Stored(spans_or_numbers, count, step, missing > 0))
     return columns
 

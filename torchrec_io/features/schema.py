@@ -35,6 +35,7 @@ class Schema:
 
     rules: Mapping[Path, Rule] = {}
     other_rule = Rule()
+    parser: Parser | None = None
 
     def decode(self, context: Context) -> dict[Path, Column]:
         """Raises RowError."""
@@ -42,15 +43,17 @@ class Schema:
 
 
 class SpecSchema(Schema):
+    parser: Parser
+
     def __init__(self, specs: Mapping[Path, Any], fused: Mapping[Path, Sequence[Operation]]) -> None:
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
         self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path, ())) for path, spec in specs.items()}
-        self._parser = Parser([request for decoder in self._decoders.values() for request in decoder.requests])
+        self.parser = Parser([request for decoder in self._decoders.values() for request in decoder.requests])
         self.rules = {path: decoder.rule for path, decoder in self._decoders.items()}
 
     def decode(self, context: Context) -> dict[Path, Column]:
-        stored, columns, at = self._parser.parse(context.payloads), {}, 0
+        stored, columns, at = context.stored or self.parser.parse(context.payloads), {}, 0
         for path, decoder in self._decoders.items():
             columns[path] = decoder.build(stored[at : (at := at + len(decoder.requests))], context)
         return columns
@@ -122,4 +125,9 @@ def decode_payloads(schema: Schema, context: Context, shards: ShardSet) -> dict[
 
 def plain_context(payloads: Payloads) -> Context:
     """For decoding outside any epoch."""
-    return Context(payloads, np.ones(len(payloads.numbers), bool), lambda: payloads.numbers.astype(np.uint64))
+    return Context(
+        payloads.numbers,
+        lambda: payloads,
+        np.ones(len(payloads.numbers), bool),
+        lambda: payloads.numbers.astype(np.uint64),
+    )

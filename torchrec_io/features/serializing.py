@@ -43,23 +43,32 @@ def serialize_example(features: Mapping[Key, Any]) -> bytes:
     return _field(1, b"".join(context)) + (_field(2, b"".join(lists)) if lists else b"")
 
 
-def serialize_columns(columns: Mapping[Key, Array | list[bytes]], rows: int) -> Spans:
-    """One Example for each row of int64 or float32 matrices and lists of bytes."""
+def _nulls(column: Any) -> Array:
+    if isinstance(column, list):
+        return np.array([value is None for value in column])
+    return np.ma.getmaskarray(column).any(axis=1) if np.ma.isMaskedArray(column) else np.zeros(len(column), bool)
+
+
+def serialize_columns(columns: Mapping[Key, Any], rows: int) -> Spans:
+    """One Example for each row of what `stored_columns` gives."""
+    sources, listed = [], {}
+    for key, column in columns.items():
+        nulls = _nulls(column)
+        if isinstance(column, list):
+            strings = [value or b"" for value in column]
+            sources.append(
+                (key.name.encode(), Kind.BYTES, b"".join(strings), offsets_of(list(map(len, strings))), nulls)
+            )
+        else:
+            column = np.ascontiguousarray(np.ma.getdata(column))
+            sources.append((key.name.encode(), kind_of(column), column, np.arange(rows + 1) * column.shape[1], nulls))
+        if not _native.records:
+            values = [[value] for value in column] if isinstance(column, list) else column
+            listed[key] = [None if null else value for value, null in zip(values, nulls, strict=True)]
     if not _native.records:
         return Spans.of(
-            [
-                serialize_example(
-                    {key: [column[row]] if isinstance(column, list) else column[row] for key, column in columns.items()}
-                )
-                for row in range(rows)
-            ]
+            [serialize_example({key: column[row] for key, column in listed.items()}) for row in range(rows)]
         )
-    sources = [
-        (key.name.encode(), Kind.BYTES, b"".join(column), offsets_of(list(map(len, column))))
-        if isinstance(column, list)
-        else (key.name.encode(), kind_of(column), np.ascontiguousarray(column), np.arange(rows + 1) * column.shape[1])
-        for key, column in columns.items()
-    ]
     starts, sizes = np.empty(rows, np.int64), np.empty(rows, np.int64)
     return Spans(_native.records.encode_examples(sources, starts, sizes), starts, sizes)
 

@@ -143,12 +143,12 @@ class Catalog:
         except BadIndexError:
             return None
 
-    def publish_beside(self, file: FileInfo, path: str, content: bytes) -> None:
+    def publish_beside(self, path: str, content: bytes) -> None:
         staged = writable_folder(self.folder) / f".{os.urandom(8).hex()}.partial" if is_url(path) else Path(path)
         with atomic_write(staged) as out:
             out.write(content)
         if is_url(path):
-            self.store(file).publish(str(staged), path, overwrite=True)
+            store_for(path, self.storage_options).publish(str(staged), path, overwrite=True)
 
 
 def _warn_if_shrunk(old_index: Path, file: FileInfo, layout: Layout) -> None:

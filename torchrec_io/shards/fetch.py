@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -164,6 +166,18 @@ def read_payloads(shards: ShardSet, numbers: Array) -> Payloads:
     for _ in ordered_map(fetch.read, fetch.runs, REMOTE_THREADS) if shards.remote else map(fetch.read, fetch.runs):
         pass
     return fetch.payloads()
+
+
+def column_reader(shards: ShardSet, numbers: Array) -> Callable[[Any], bool] | None:
+    """A call that takes records of plain local files straight to the columns of its argument, or declines."""
+    located = shards.located
+    if not (_native.records and located.all_direct and len(numbers)):
+        return None
+    places = shards.locate(numbers)
+    if not 0 <= places.sizes.min() <= places.sizes.max() < min(RECORD_BYTES.value, _LONGEST_READ):
+        return None
+    kinds = located.framings[places.shards], located.contents[places.shards]
+    return functools.partial(_native.records.read_columns, *shards.pool().arguments, *places, *kinds, shards.verify)
 
 
 def split_by_bytes(shards: ShardSet, numbers: Array, most_bytes: int) -> Iterator[slice]:

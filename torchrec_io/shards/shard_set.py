@@ -89,6 +89,7 @@ class ShardSet:
         allow_damage: bool = False,
         hide_bookkeeping: bool = False,
         stated_counts: Sequence[int] | None = None,
+        fresh_table: bool = False,
     ) -> None:
         self.files, self.catalog, self.verify = list(files), catalog, verify
         self.remote = any(is_url(file.path) for file in files)
@@ -99,6 +100,7 @@ class ShardSet:
         self._state = _ProcessState()
         self.counts: list[int] = [] if stated_counts is None else list(stated_counts)
         if stated_counts is None:
+            self._opened = self._open(rebuild=fresh_table)
             self.counts = self.located.counts.tolist()
             self.stream_bytes = sum(facts.stream_bytes for facts in self.facts)
             self.dear = not self.located.all_direct

@@ -76,8 +76,11 @@ def _refuse_several_splits(store: Store, files: list[FileInfo]) -> None:
                 )
 
 
-def _shards_among(store: Store, files: list[FileInfo], pattern: str, hint: str = "") -> list[FileInfo]:
-    _refuse_several_splits(store, files)
+def _shards_among(
+    store: Store, files: list[FileInfo], pattern: str, any_splits: bool, hint: str = ""
+) -> list[FileInfo]:
+    if not any_splits:
+        _refuse_several_splits(store, files)
     shards = sorted(file for file in files if _is_shard(store, file))
     if not shards:
         found = f"only {len(files)} indexes or other side files" if files else "no files"
@@ -89,12 +92,20 @@ def _is_glob(pattern: str) -> bool:
     return re.search(r"[*?[]", re.sub(r"^\w+://[^/]*", "", public_url(pattern))) is not None
 
 
-def _files_at(store: Store, path: str) -> list[FileInfo]:
+def _files_at(store: Store, path: str, any_splits: bool) -> list[FileInfo]:
     if _is_glob(path) and (is_url(path) or not os.path.lexists(path)):
-        return _shards_among(store, store.glob(path), path)
-    if file := store.info(path):
-        return [file]
-    return _shards_among(store, store.list(path), path, " Folders inside it are not searched; 'folder/**/*' does that.")
+        return _shards_among(store, store.glob(path), path, any_splits)
+    try:
+        if file := store.info(path):
+            return [file]
+        files = store.list(path)
+    except FileNotFoundError:
+        # A bucket has no folders, only names that start alike.
+        if not is_url(path) or path.startswith("http") or not (files := store.list(path)):
+            raise
+    return _shards_among(
+        store, files, path, any_splits, " Folders inside it are not searched; 'folder/**/*' does that."
+    )
 
 
 def normalize_path(path: str | os.PathLike[str]) -> str:
@@ -102,7 +113,13 @@ def normalize_path(path: str | os.PathLike[str]) -> str:
     return text if is_url(text) else os.path.expanduser(text)
 
 
-def find_shards(source: Source, storage_options: Mapping[str, Any] | None = None) -> list[FileInfo]:
+def find_shards(
+    source: Source,
+    storage_options: Mapping[str, Any] | None = None,
+    *,
+    any_splits: bool = False,
+    without_side_files: bool = False,
+) -> list[FileInfo]:
     entries = [source] if isinstance(source, str | bytes | os.PathLike) else list(source)
     if not entries:
         raise FileNotFoundError(errno.ENOENT, "No shards: the source is an empty list.")
@@ -112,8 +129,10 @@ def find_shards(source: Source, storage_options: Mapping[str, Any] | None = None
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "No shards: the pattern names no files.")
     threads = REMOTE_THREADS if any(map(is_url, paths)) else 1
-    found = ordered_map(lambda path: _files_at(store_for(path, storage_options), path), paths, threads)
+    found = ordered_map(lambda path: _files_at(store_for(path, storage_options), path, any_splits), paths, threads)
     files = list(itertools.chain.from_iterable(found))
+    if without_side_files:
+        files = [file for file in files if _is_shard(store_for(file.path, storage_options), file)] or files
     seen: dict[str, FileInfo] = {}
     for file in files:
         identity = file.path if is_url(file.path) else os.path.realpath(file.path)

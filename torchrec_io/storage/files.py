@@ -82,7 +82,7 @@ def store_for(path: str, options: Mapping[str, Any] | None = None) -> Store:
     if is_url(path):
         from .remote import RemoteStore
 
-        return RemoteStore(path, options or {})
+        return RemoteStore(options or {})
     from .local import LocalStore
 
     return LocalStore()

@@ -51,9 +51,14 @@ class FilePool:
     def read(self, files: Array, offsets: Array, into: Spans) -> list[int]:
         """Fill `into`. Returns the rows that it could not; reading those through LocalFile tells why."""
         failed = np.empty(len(files), np.uint8)
-        if _native.records.read_ranges(self._table, self._paths, _spare_descriptors, files, offsets, *into, failed):
+        if _native.records.read_ranges(*self.arguments, files, offsets, *into, failed):
             return np.flatnonzero(failed).tolist()
         return []
+
+    @property
+    def arguments(self) -> tuple[Array, bytes, Array]:
+        """How the C path takes a pool."""
+        return self._table, self._paths, _spare_descriptors
 
     def accept_time(self, file: int, mtime_ns: int) -> None:
         self._table[file, _MTIME] = mtime_ns

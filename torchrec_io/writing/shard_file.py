@@ -64,7 +64,7 @@ class ShardFile:
         published = store.info(self.path)
         assert published
         if self._container is mxnet:
-            self._catalog.publish_beside(published, mxnet_index_path(self.path), mxnet_lines(layout.offsets))
+            self._catalog.publish_beside(mxnet_index_path(self.path), mxnet_lines(layout.offsets))
         self._catalog.save(published, self._container.NAME, layout, sample)
 
     def discard(self) -> None:

@@ -7,25 +7,25 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..errors import FeatureError, RecordError
 from ..features import specs
-from ..features.encoding import BadValueError, as_array, check_shape, is_array, numbers_for, stored_form, values_by_type
+from ..features.encoding import stored_form
+from ..features.encoding_columns import stored_columns
 from ..features.schema import flatten
 from ..features.serializing import is_mxnet_image, serialize_columns, serialize_example, serialize_mxnet_image
-from ..features.stored import Key
 from ..formats import mxnet
 from ..formats.registry import CONTAINERS
 from ..limits import RECORD_BYTES
 from ..shards.catalog import Catalog
 from ..shards.sources import normalize_path
 from ..storage.cache import cache_folder
-from ..storage.files import display_name, find_file, store_for
-from ..storage.spans import Array, Spans, offsets_of
+from ..storage.files import display_name, find_file, read, store_for
+from ..storage.spans import Spans, offsets_of
 from .shard_file import ShardFile, mxnet_index_path, side_files
 
 _SHARD_NUMBER = re.compile(r"%(0\d+)?d")
@@ -127,12 +127,15 @@ class RecordWriter:
         if len(set(lengths.values())) != 1:
             raise FeatureError(f"write_columns needs one or more columns of the same length; got {lengths}.")
         rows = next(iter(lengths.values()))
-        stored = self._stored_columns(flat, rows) if rows and self._container is not mxnet else None
+        stored = stored_columns(flat, self._specs) if rows and self._container is not mxnet else None
         if stored is None:
             for row in zip(*flat.values(), strict=True):
                 self.write(dict(zip(flat, row, strict=True)))
             return
-        size = sum(sum(map(len, column)) if isinstance(column, list) else column.nbytes for column in stored.values())
+        size = sum(
+            sum(map(len, filter(None, column))) if isinstance(column, list) else column.nbytes
+            for column in stored.values()
+        )
         step = max(_ENCODED_AT_ONCE_BYTES // (size // rows + 64 * len(stored)), 1)
         for start in range(0, rows, step):
             self._write_payloads(
@@ -150,10 +153,7 @@ class RecordWriter:
         finally:
             self._abandon()
         # What is left of a longer earlier run would be read as part of this one.
-        for path in self._earlier_shards - {os.path.basename(path) for path in self._paths}:
-            path = os.path.join(os.path.dirname(self._pattern), path)
-            for stale in (*side_files(path, self._container), path):
-                self._store.remove(stale)
+        self._remove(map(self._beside, self._earlier_shards - set(map(os.path.basename, self._paths))))
 
     def __enter__(self) -> RecordWriter:
         return self
@@ -171,6 +171,38 @@ class RecordWriter:
                 f"The RecordWriter of {display_name(self._pattern)} was never closed, so its last shard is lost.",
                 stacklevel=1,
             )
+
+    # ---- For the converters too ----
+
+    def _beside(self, name: str) -> str:
+        return os.path.join(os.path.dirname(self._pattern), name)
+
+    def _remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            for file in (*side_files(path, self._container), path):
+                self._store.remove(file)
+
+    def _refuse_to_replace(self, sources: Iterable[str]) -> None:
+        targets = {os.path.realpath(self._beside(name)) for name in self._earlier_shards}
+        for source in sources:
+            if os.path.realpath(source) in targets:
+                raise RecordError(f"{display_name(source)} is both the source and the output. Write to another name.")
+
+    def _check_side_file(self, name: str, content: bytes) -> None:
+        file = find_file(self._store, self._beside(name))
+        if file and not self._overwrite and read(self._store.open(file)) != content:
+            raise FileExistsError(
+                errno.EEXIST,
+                f"{file.name} exists and differs. Write to another folder, or pass overwrite=True (--overwrite)",
+            )
+
+    def _write_side_file(self, name: str, content: bytes) -> None:
+        self._catalog.publish_beside(self._beside(name), content)
+
+    def _next_shard(self) -> None:
+        self._flush()
+        self._finish_shard()
+        self._shard = self._new_shard()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -204,7 +236,7 @@ class RecordWriter:
             }
         else:
             found = {os.path.basename(self._pattern)} if find_file(self._store, self._pattern) else set()
-        in_the_way = [os.path.join(os.path.dirname(self._pattern), name) for name in sorted(found)]
+        in_the_way = list(map(self._beside, sorted(found)))
         if self._container is mxnet and find_file(self._store, index := mxnet_index_path(self._path_of(0))):
             in_the_way.append(index)
         if in_the_way and not self._overwrite:
@@ -237,34 +269,6 @@ class RecordWriter:
         payload = serialize_mxnet_image(features, self._count) if is_image else serialize_example(features)
         self._writes_images = is_image
         return payload
-
-    def _stored_columns(self, columns: Mapping[str, Any], rows: int) -> dict[Key, Array | list[bytes]] | None:
-        """None unless all are plain numbers or strings. Going row by row then also words any error."""
-        stored: list[tuple[Key, Any]] = []
-        try:
-            for name, column in columns.items():
-                spec = self._specs.get(name)
-                if isinstance(spec, specs.NumberSpec) and not spec.sequence:
-                    array = as_array(column)
-                    parts = list(array.swapaxes(0, 1)) if isinstance(spec.key, tuple) else [array]
-                    keys = spec.key if isinstance(spec.key, tuple) else [name if spec.key is None else str(spec.key)]
-                    check_shape(parts[0].shape[1:], spec.shape)
-                    stored += [
-                        (Key(key), numbers_for(spec, part).reshape(rows, -1))
-                        for key, part in zip(keys, parts, strict=True)
-                    ]
-                elif spec is None or spec in (specs.Bytes(), specs.Text()):
-                    if not is_array(column) and not all(isinstance(item, str | bytes | int | float) for item in column):
-                        return None
-                    values = values_by_type(column)
-                    if values is None or (len(values) != rows if isinstance(values, list) else spec is not None):
-                        return None
-                    stored.append((Key(name), values if isinstance(values, list) else values.reshape(rows, -1)))
-                else:
-                    return None
-        except (BadValueError, ValueError):
-            return None
-        return dict(stored) if len(dict(stored)) == len(stored) and self._specs.keys() <= columns.keys() else None
 
     def _write_payloads(self, payloads: Spans) -> None:
         RECORD_BYTES.check(int(payloads.sizes.max(initial=0)), f"A record for {display_name(self._pattern)}")

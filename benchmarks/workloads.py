@@ -1,0 +1,108 @@
+"""The workloads, written with our own writer: four shards each."""
+
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+SHARDS = 4
+BATCH = {"photos": 64, "table": 4096, "floats": 256, "tokens": 256}
+RECORDS = {"photos": 4096, "table": 262_144, "floats": 65_536, "tokens": 65_536}
+WORKLOADS = ["photos", "photos-gzip", "table", "table-gzip", "floats", "tokens"]
+DENSE, SPARSE = [f"I{number}" for number in range(13)], [f"C{number}" for number in range(26)]
+VARIANTS = {
+    "": {},
+    "mxnet": {"format": "mxnet"},
+    "chunked": {"format": "chunked"},
+    "snappy": {"format": "chunked", "compression": "snappy"},
+}
+
+
+def kind_of(workload):
+    return workload.partition("-")[0]
+
+
+def shard_paths(data, workload):
+    return sorted(str(path) for path in Path(data, workload).glob("*.rec"))
+
+
+def photo_jpegs(count, rng):
+    """Like ImageNet: 500x375 views of seven real photographs at quality 96, half 4:4:4 and half 4:2:0."""
+    import skimage.data
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    names = ("astronaut", "chelsea", "coffee", "immunohistochemistry", "rocket")
+    photos = [
+        Image.fromarray(pixels)
+        for pixels in (*(getattr(skimage.data, name)() for name in names), *load_sample_images().images)
+    ]
+    for number in range(count):
+        photo, out = photos[number % len(photos)], io.BytesIO()
+        size = np.array([4, 3]) * min(photo.width / 4, photo.height / 3) * rng.uniform(0.8, 1)
+        corner = rng.uniform(0, photo.size - size)
+        photo.resize((500, 375), Image.Resampling.BICUBIC, (*corner, *(corner + size))).save(
+            out, "JPEG", quality=96, subsampling=number % 2 * 2
+        )
+        yield out.getvalue()
+
+
+def columns(kind, count):
+    rng, numbers = np.random.default_rng(0), np.arange(count)
+    if kind == "photos":
+        return {"image": list(photo_jpegs(count, rng)), "label": numbers % 1000}
+    if kind == "table":
+        dense = {name: rng.random(count, np.float32) for name in DENSE}
+        return dense | {name: rng.integers(0, 2**24, count) for name in SPARSE} | {"label": numbers % 2}
+    if kind == "floats":
+        return {"x": rng.random((count, 784), np.float32), "label": numbers % 10}
+    return {"ids": (50_000 ** rng.random((count, 512))).astype(np.int64)}
+
+
+def features(kind):
+    import torchrec_io as rio
+
+    return {
+        "photos": {"image": rio.Image(), "label": rio.Int64()},
+        "table": dict.fromkeys(DENSE, rio.Float()) | dict.fromkeys([*SPARSE, "label"], rio.Int64()),
+        "floats": {"x": rio.Float((784,)), "label": rio.Int64()},
+        "tokens": {"ids": rio.Int64((512,))},
+    }[kind]
+
+
+def transform(kind):
+    if kind != "photos":
+        return None
+    from torchvision.transforms import v2
+
+    return {"image": v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])}
+
+
+def make(data, workload):
+    """The folder of a workload such as "table" or "table-gzip", written if it is not there."""
+    import gzip
+
+    import torchrec_io as rio
+
+    folder, (kind, _, variant) = Path(data, workload), workload.partition("-")
+    if folder.exists():
+        return folder
+    staging = folder.with_name(f".{workload}")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    if variant == "gzip":
+        # By zlib, as TensorFlow writes it. Our own gzip has flush points, which would favour us.
+        for shard in make(data, kind).glob("*.rec"):
+            with shard.open("rb") as plain, gzip.open(staging / shard.name, "wb", 6) as packed:
+                shutil.copyfileobj(plain, packed)
+    else:
+        with rio.RecordWriter(
+            staging / "%d.rec", records_per_shard=RECORDS[kind] // SHARDS, **VARIANTS[variant]
+        ) as writer:
+            if variant:
+                for payload in rio.IterableRecordDataset(make(data, kind), bytes):
+                    writer.write(payload)
+            else:
+                writer.write_columns(columns(kind, RECORDS[kind]))
+    return staging.rename(folder)

@@ -1,0 +1,176 @@
+"""What is fuzzed. Each target takes any bytes, and may raise nothing but the errors that it catches."""
+
+import contextlib
+import io
+import json
+import random
+import shutil
+import struct
+import tempfile
+import warnings
+import zlib
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import PIL.Image
+from parsing_cases import outcome, random_payload, random_requests
+
+from torchrec_io import RecordError, RecordWriter, _native
+from torchrec_io.features.messages import BadPayloadError
+from torchrec_io.features.parsing import Parser, Request, parse_in_python
+from torchrec_io.features.stored import Key, Kind, stored_features
+from torchrec_io.features.tensor_proto import decode_tensor, encode_tensor
+from torchrec_io.images.batch import decode_images
+from torchrec_io.images.geometry import Flip, RandomResizedCrop, plan_views
+from torchrec_io.order.shares import GlobalShare, Order, Placement
+from torchrec_io.order.state import Cursor, SourceIdentity, load_state, save_state
+from torchrec_io.shards.array_file import CheckedArray
+from torchrec_io.shards.fetch import column_reader, read_payloads
+from torchrec_io.shards.payloads import Payloads
+from torchrec_io.shards.shard_set import ShardSet
+from torchrec_io.storage.spans import Spans
+
+FORMATS = [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("mxnet", None)]
+FORMATS += [("chunked", compression) for compression in (None, "snappy", "gzip")]
+RECORDS = [{"a": number, "text": b"\x0a\x23\xd7\xce" * number} for number in range(4)]
+ORDER, IDENTITY = Order(5000, 1, True, "pad"), SourceIdentity("data", False, False)
+
+
+@contextlib.contextmanager
+def folder():
+    path = Path(tempfile.mkdtemp(dir="/dev/shm" if Path("/dev/shm").is_dir() else None))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield path
+    finally:
+        shutil.rmtree(path)
+
+
+def written(format, compression):
+    """A small shard and its index."""
+    with folder() as path:
+        with RecordWriter(path / "a", format=format, compression=compression, index_dir=path / "cache") as writer:
+            for record in RECORDS:
+                writer.write(record)
+        return (path / "a").read_bytes(), next((path / "cache").glob("*.rioidx")).read_bytes()
+
+
+SHARDS = [written(*pair) for pair in FORMATS]
+
+
+def read_all(path, **options):
+    shards = ShardSet.open(path / "a", index_dir=path / "cache", allow_damage=True, hide_bookkeeping=True, **options)
+    numbers = np.arange(min(shards.num_records, 50))
+    if column_reader(shards, numbers):
+        Parser([Request(Key("a"), Kind.INT64, 1)]).parse_from_files(shards, numbers)
+    payloads = read_payloads(shards, numbers)
+    return payloads.take(~np.isin(numbers, list(payloads.damage))).spans.strings()
+
+
+def wire(data):
+    choice, payload = data[0] if data else 0, data[1:]
+    content = choice % 4 if choice > 200 else 0
+    requests = random_requests(random.Random(choice))
+    if content:
+        requests = [Request(Key(("label", "features")[choice // 4 % 2]), (Kind.FLOAT, Kind.INT64)[choice // 8 % 2])]
+    payloads = Payloads(Spans.of([payload] * 2), np.arange(2), np.full(2, content, np.uint8), {})
+    if (columns := Parser(requests).parse_natively(payloads)) is not None:
+        assert outcome(columns) == outcome(parse_in_python(payloads, requests))
+    for parse in (lambda: dict(stored_features(payload, content)), lambda: decode_tensor(payload)):
+        with contextlib.suppress(BadPayloadError, RecordError):
+            parse()
+
+
+def framing(data):
+    """A set first bit mends a chunk's checksum, which would otherwise keep the fuzzer out of its body."""
+    choice, shard = data[0] if data else 0, data[1:]
+    if choice & 1 and shard.startswith(b"\x04\x03\x02\x01") and len(shard) >= 20:
+        shard = (
+            shard[:4]
+            + struct.pack("<I", zlib.crc32(shard[20:]))
+            + shard[8:12]
+            + struct.pack("<I", len(shard) - 20)
+            + shard[16:]
+        )
+    with folder() as path, contextlib.suppress(RecordError):
+        (path / "a").write_bytes(shard)
+        read_all(path, format=("auto", "tfrecord", "mxnet", "chunked")[choice // 2 % 4], verify=bool(choice & 8))
+
+
+def index(data):
+    """With its checksums made to pass, a wrong index may lose records. It must not make any up."""
+    number, content = (data[0] if data else 0) % len(SHARDS), data[1:]
+    header = content[max(content.rfind(b'{"facts"'), 0) :]
+    content += struct.pack("<QII8s", len(header), zlib.crc32(header), 1, b"RIOINDEX")
+    with folder() as path, contextlib.suppress(RecordError), mock.patch.object(CheckedArray, "_check"):
+        (path / "a").write_bytes(SHARDS[number][0])
+        (path / ".a.rioidx").write_bytes(content)
+        (path / "a.idx").write_bytes(data[1:60]) if data[:1] > b"\xf0" else None
+        assert set(read_all(path)) <= PAYLOADS
+
+
+def state(data):
+    try:
+        cursor = load_state(json.loads(data), [ORDER], [IDENTITY], None)
+    except (RecordError, json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+        return
+    share = cursor.orders[0].share(cursor.epoch, cursor.history, Placement(1, 3))
+    if isinstance(share, GlobalShare):
+        indexes = share.slots(np.arange(share.length))[0]
+    else:
+        indexes = np.concatenate(
+            [np.zeros(0, int), *(window.indexes for _, window in zip(range(5), share.windows(), strict=False))]
+        )
+    assert ((indexes >= 0) & (indexes < ORDER.size)).all()
+
+
+def jpeg(data):
+    seed, image = np.array([data[0] if data else 0], np.uint64), Spans.of([data[1:]])
+    operations = [
+        RandomResizedCrop((int(seed[0]) % 40 + 1,) * 2, (0.08, 1), (0.75, 1.33), bool(seed[0] & 64)),
+        Flip(1, 0.5),
+    ]
+    decode_images(image, "RGB", False, operations, seed)
+    size = np.zeros((1, 2), np.int64)
+    _native.jpeg.read_sizes(*image, size)
+    if 0 < size.prod() < 1 << 20:
+        views = plan_views(size, operations, seed)
+        outputs, decoded = np.zeros((2, 3, *views.window[0]), np.uint8), np.ones((2, 1), bool)
+        for portable in (0, 1):
+            _native.jpeg.decode(*image, views.table(), views.bicubic, [outputs[portable]], decoded[portable], portable)
+        assert not decoded.all() or np.array_equal(*outputs)
+
+
+def _jpeg_seeds():
+    for options in (
+        {"subsampling": 0},
+        {"subsampling": 2, "optimize": True},
+        {"restart_marker_blocks": 3},
+        {"progressive": True},
+    ):
+        for side, mode in ((9, "RGB"), (130, "RGB"), (130, "L")):
+            out, noise = io.BytesIO(), np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+            PIL.Image.fromarray(noise).convert(mode).save(out, "JPEG", quality=95, **options)
+            yield bytes([side]) + out.getvalue()
+
+
+def _state_seeds():
+    for order in (ORDER, ORDER._replace(block_records=7, window_records=90)):
+        yield json.dumps(save_state(Cursor(2, ((2, 10), (5, 3)), (order,)), [IDENTITY], None)).encode()
+
+
+with folder() as _path:
+    (_path / "a").write_bytes(SHARDS[0][0])
+    PAYLOADS = set(read_all(_path))
+
+TARGETS = {target.__name__: target for target in (wire, framing, index, state, jpeg)}
+SEEDS = {
+    "wire": [bytes([n]) + random_payload(random.Random(n)) for n in range(0, 256, 3)]
+    + [b"\0" + encode_tensor(np.eye(2))],
+    "framing": [bytes([choice]) + shard for shard, _ in SHARDS for choice in (0, 9)],
+    "index": [bytes([number]) + content[:-24] for number, (_, content) in enumerate(SHARDS)],
+    "state": list(_state_seeds()),
+    "jpeg": list(_jpeg_seeds()),
+}

@@ -1,0 +1,39 @@
+"""Every threaded path, with an exactly-once and resume check, for the sanitizers to watch."""
+
+import os
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from support import KINDS, encode_image, ids, write
+from torchvision.transforms import v2
+
+import torchrec_io as rio
+from torchrec_io import _native
+
+assert Path(_native.records.__file__).is_relative_to(Path.cwd()), "this is not the sanitized build"
+noise = np.random.default_rng(0).integers(0, 256, (120, 150, 3), np.uint8)
+images = [encode_image(noise, quality=95, subsampling=mode) for mode in (0, 2)]
+for kind, options in KINDS.items():
+    folder = Path(sys.argv[1], kind)
+    with rio.RecordWriter(folder / "table-%d", records_per_shard=4000, **options) as writer:
+        writer.write_columns({"id": np.arange(30_000), "ids": np.arange(600_000).reshape(-1, 20) ** 2})
+    write(folder / "photos", [{"id": number, "x": images[number % 2]} for number in range(200)], **options)
+    cases = [("table-*", {"ids": rio.Int64(shape)}, None, 30_000) for shape in ((20,), (None,))]
+    cases.append(("photos", {"x": rio.Image()}, {"x": v2.RandomResizedCrop(40)}, 200))
+    for mapped in ("0", "1e9") if kind == "plain" else ("1e9",):
+        os.environ["TORCHREC_IO_MAX_MAPPED_BYTES"] = mapped
+        for pattern, features, transform, count in cases:
+            stream = rio.IterableRecordDataset(
+                folder / pattern,
+                features | {"id": rio.Int64()},
+                transform=transform,
+                shuffle=True,
+                shuffle_window=4 << 20,
+            )
+            first, second = (rio.RecordLoader(stream, count // 20, num_threads=4) for _ in range(2))
+            seen = ids(islice(first, 7))
+            second.load_state_dict(first.state_dict())
+            assert sorted(seen + ids(second)) == list(range(count))
+    print(kind, "is clean", flush=True)

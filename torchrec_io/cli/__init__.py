@@ -1,0 +1,1 @@
+"""The `torchrec-io` command. Each subcommand imports what it needs, so that `--help` waits for nothing."""

@@ -1,0 +1,81 @@
+"""`torchrec-io convert`"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import plural, printable
+from ..formats.registry import is_record_file
+from ..storage.local import LocalStore
+from ..writing.converting import convert_records
+from ..writing.image_files import convert_image_folders, convert_labeled_images
+from ..writing.tables import convert_table
+from .opening import find
+
+_WRITER_OPTIONS = (
+    "format",
+    "compression",
+    "records_per_shard",
+    "bytes_per_shard",
+    "overwrite",
+    "index_dir",
+    "storage_options",
+)
+_FLAGS = {"types": "type", "on_error": "skip-damaged"}
+
+
+def _is_table(path: str) -> bool:
+    """Anything that is neither records nor evidently meant to be."""
+    file = LocalStore().info(path)
+    named_as_records = re.search(r"\.(tfrec\w*|rec|recordio)\b|-\d{5}$", os.path.basename(path))
+    return bool(file and not is_record_file(LocalStore().open(file)) and not named_as_records)
+
+
+def _has_class_folders(path: str) -> bool:
+    entries = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
+    holds_shards = any(entry.is_file() and not _is_table(entry.path) for entry in entries)
+    return any(entry.is_dir() for entry in entries) and not holds_shards
+
+
+def _arrays(path: str) -> Any:
+    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    return dict(loaded) if path.lower().endswith(".npz") else loaded
+
+
+def _choose(options: Namespace) -> tuple[Callable[..., list[str]], list[Any], str]:
+    first = options.source[0]
+    if len(options.source) == 1:
+        if options.labels:
+            return convert_labeled_images, [options.labels, first], "labelled images"
+        if os.path.isdir(first) and _has_class_folders(first):
+            return convert_image_folders, [first], "class folders"
+        if os.path.isfile(first) and _is_table(first):
+            return convert_table, [_arrays(first) if first.lower().endswith((".npy", ".npz")) else first], "tables"
+    return convert_records, [[file.path for file in find(options)[0]]], "shards"
+
+
+def run(options: Namespace) -> None:
+    convert, arguments, kind = _choose(options)
+    given = {
+        name: value
+        for name, value in vars(options).items()
+        if value is not None and name not in ("command", "source", "out")
+    }
+    if convert is convert_labeled_images:
+        del given["labels"]
+        given.pop("shuffle", None)  # it always does
+    for name in given.keys() - {*inspect.signature(convert).parameters, *_WRITER_OPTIONS}:
+        raise ValueError(f"--{_FLAGS.get(name, name.replace('_', '-'))} does not apply to {kind}.")
+    if "types" in given:
+        given["types"] = {name: kind for name, _, kind in (pair.rpartition("=") for pair in given["types"])}
+    paths = convert(*arguments, options.out, **given)
+    print(
+        f"Wrote {plural(len(paths), 'shard')}: {printable(paths[0])}{f' to {printable(paths[-1])}' if len(paths) > 1 else ''}"
+    )

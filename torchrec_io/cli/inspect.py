@@ -1,0 +1,134 @@
+"""`torchrec-io inspect`"""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from ..errors import plural, printable
+from ..features.survey import FeatureSurvey, Survey
+from ..shards.shard_set import ShardSet
+from ..storage.spans import Array
+from .opening import open_shards
+
+_MOST_RECORDS, _MOST_BYTES, _STRETCHES = 10_000, 64 << 20, 20
+
+
+def _sample(shards: ShardSet) -> range | Array:
+    """Stretches from all over the source, since shards are often sorted."""
+    count = max(min(_MOST_RECORDS, _MOST_BYTES * shards.num_records // max(shards.stream_bytes, 1)), 3)
+    if count >= shards.num_records:
+        return range(shards.num_records)
+    length = max(count // _STRETCHES, 1)
+    starts = np.linspace(0, shards.num_records - length, count // length).astype(np.int64)
+    return (starts[:, None] + np.arange(length)).ravel()
+
+
+def _feature_facts(feature: FeatureSurvey) -> dict[str, Any]:
+    return {
+        "name": feature.key.name,
+        "kind": " or ".join(sorted(kind.name.lower() for kind in feature.kinds)) or "none",
+        "sequence": feature.key.sequence,
+        "present": feature.present,
+        "nulls": feature.nulls,
+        "length": feature.lengths.to_json(),
+        "steps": feature.steps.to_json(),
+        "range": feature.values.to_json(),
+        "bytes": feature.sizes.to_json(),
+        "content": sorted(feature.contents),
+    }
+
+
+def _spec_text(survey: Survey) -> str:
+    if survey.without_features:
+        return "features = bytes  # payloads that are no Examples: pass a message class or a function to parse them"
+    lines, names = [], {feature.key.name for feature in survey.features if not feature.key.sequence}
+    for feature in survey.features:
+        name, spec = feature.key.name, feature.spec(survey.records)
+        if spec and feature.key.sequence and name in names:
+            spec._set("key", name)
+            name = f"feature_lists/{name}"
+        lines.append(
+            f"    {name!r}: rio.{spec!r}," if spec else f"    # {name!r} has different kinds in different records"
+        )
+    usable = any(not line.startswith("    #") for line in lines)
+    return "\n".join(["features = {", *lines, "}"]) if usable else "features = None"
+
+
+def _span(pair: list[Any] | None) -> str:
+    words = [f"{number:.4g}" if isinstance(number, float) else f"{number:,}" for number in pair or ()]
+    return " to ".join(dict.fromkeys(words))
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    shards, sampled = report["shards"], report["sampled"]
+    kinds = dict.fromkeys(
+        shard["format"] + (f" ({shard['compression']})" if shard["compression"] else "") for shard in shards
+    )
+    print(
+        f"{plural(len(shards), 'shard')}, {', '.join(kinds)}, {plural(report['records'], 'record')}, {_size(report['bytes'])}"
+    )
+    if len(shards) > 1:
+        print(f"Records in a shard: {_span([min(counts := [shard['records'] for shard in shards]), max(counts)])}")
+    if sampled:
+        print(f"Bytes in a record: {_span(report['record_bytes'])}")
+    if sampled < report["records"]:
+        print(f"From a sample of {plural(sampled, 'record')}; --all looks at every one.")
+    rows = [["feature", "kind", "length", "present", "values"]]
+    for feature in report["features"]:
+        length = _span(feature["length"]) + (f" in {_span(feature['steps'])} steps" if feature["sequence"] else "")
+        present = "all" if feature["present"] == sampled else f"{feature['present']:,} of {sampled:,}"
+        values = _span(feature["range"]) or (
+            f"{', '.join(feature['content'])}; {_span(feature['bytes'])} bytes" if feature["bytes"] else ""
+        )
+        rows.append(
+            [
+                printable(feature["name"]),
+                feature["kind"],
+                length,
+                present + (f", {feature['nulls']:,} null" if feature["nulls"] else ""),
+                values,
+            ]
+        )
+    if len(rows) > 1:
+        widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
+        print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), sep="\n")
+    print(f"\nimport torchrec_io as rio\n{report['spec']}")
+
+
+def run(options: Namespace) -> None:
+    shards = open_shards(options)
+    survey = Survey(shards, range(shards.num_records) if options.all else _sample(shards))
+    report = {
+        "records": shards.num_records,
+        "bytes": sum(file.size for file in shards.files),
+        "shards": [
+            {
+                "path": file.name,
+                "format": facts.format,
+                "compression": facts.compression,
+                "records": count,
+                "bytes": file.size,
+            }
+            for file, facts, count in zip(shards.files, shards.facts, shards.counts, strict=True)
+        ],
+        "sampled": survey.records,
+        "record_bytes": survey.payload_sizes.to_json(),
+        "features": list(map(_feature_facts, survey.features)),
+        "spec": _spec_text(survey),
+    }
+    if options.json:
+        print(json.dumps(report, indent=2).replace("\x7f", "\\u007f"))
+    else:
+        _print_report(report)

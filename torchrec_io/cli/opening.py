@@ -1,0 +1,23 @@
+"""Opens the shards that a command names."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+
+from ..shards.catalog import Catalog
+from ..shards.shard_set import ShardSet
+from ..shards.sources import find_shards
+from ..storage.cache import cache_folder
+from ..storage.files import FileInfo
+
+
+def find(options: Namespace) -> tuple[list[FileInfo], Catalog]:
+    """A shell has already expanded `train/*`, so side files are left out here as a pattern would leave them."""
+    expanded = len(options.source) > 1 and all(map(os.path.isfile, options.source))
+    files = find_shards(options.source, options.storage_options, any_splits=True, without_side_files=expanded)
+    return files, Catalog(cache_folder(options.index_dir), options.storage_options)
+
+
+def open_shards(options: Namespace) -> ShardSet:
+    return ShardSet(*find(options), hide_bookkeeping=True)

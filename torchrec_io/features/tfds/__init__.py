@@ -1,0 +1,1 @@
+"""TensorFlow Datasets folders: their splits, and decoders made from their features.json."""
