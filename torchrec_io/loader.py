@@ -174,7 +174,9 @@ class RecordLoader(DataLoader[Any]):
     def _pins(self) -> bool:
         if self.pin_memory and not torch.cuda.is_available():
             warnings.warn("pin_memory is set, but there is no CUDA device to pin for.", stacklevel=2)
-        return torch.cuda.is_available() and self.pin_memory or (self.device is not None and self.device.type == "cuda")
+        return (torch.cuda.is_available() and self.pin_memory) or (
+            self.device is not None and self.device.type == "cuda"
+        )
 
     def _threads(self) -> int:
         if self.num_threads is not None:

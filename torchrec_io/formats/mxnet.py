@@ -70,7 +70,7 @@ def _note_damage(feed: PlainFeed, offset: int, found: OffsetList) -> int:
             if _next_record(feed, offset) == feed.end
             else "its parts do not join"
         )
-    elif (part := _part(_MAGIC + header[4:])) and offset + part[2] == _next_record(feed, offset) or not found.count:
+    elif ((part := _part(_MAGIC + header[4:])) and offset + part[2] == _next_record(feed, offset)) or not found.count:
         cause = "it does not start with RecordIO's magic word"
     else:  # nothing starts here, so the length that led here is wrong
         missing, offset = offset - feed.end, found.pop()

@@ -1,0 +1,202 @@
+"""Us against each installed peer, in turns, on the same files and cores. Linux only.
+
+python benchmarks/compare.py DATA [--tensorflow-python PATH] [--peers-python PATH] [--chart FILE.svg]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from workloads import WORKLOADS, kind_of, make, shard_paths
+
+HERE = Path(__file__).resolve().parent
+NATIVE = HERE.parent / "torchrec_io" / "_native"
+TARGETS = {"photos": 1.5, "photos-gzip": 1.3, "table": 10, "table-gzip": 5, "floats": 6, "tokens": 3}
+QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore", "CUDA_VISIBLE_DEVICES": ""}
+
+
+class Contestant:
+    """Stopped between its turns, so that no prefetching takes cores from another's."""
+
+    def __init__(self, name, python, data, workload, cores=None):
+        self.name, self.runs = name, []
+        command = [*(["taskset", "-c", cores] if cores else []), python, HERE / "contestant.py", name, data, workload]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen(command, env=os.environ | QUIET, start_new_session=True, **pipes)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def wait_until_ready(self):
+        if self._process.stdout.readline().strip() != "ready":
+            raise SystemExit(f"{self.name} did not start.")
+        os.killpg(self._process.pid, signal.SIGSTOP)
+
+    def run(self, request):
+        os.killpg(self._process.pid, signal.SIGCONT)
+        print(request, file=self._process.stdin, flush=True)
+        self.runs.append(json.loads(self._process.stdout.readline()))
+        os.killpg(self._process.pid, signal.SIGSTOP)
+
+    def values(self, measure="rate"):
+        return [run[measure] for run in self.runs]
+
+    @property
+    def rate(self):
+        return median(self.values())
+
+
+@contextlib.contextmanager
+def started(contestants):
+    with contextlib.ExitStack() as stack:
+        contestants = [stack.enter_context(contestant) for contestant in contestants]
+        for contestant in contestants:
+            contestant.wait_until_ready()
+        yield contestants
+
+
+def installed_peers(options):
+    wanted = [
+        ("tf.data", "tensorflow", options.tensorflow_python),
+        ("tf.data parallel-reads", "tensorflow", options.tensorflow_python),
+    ]
+    wanted += [("DALI", "nvidia.dali", options.peers_python), ("tfrecord", "tfrecord", options.peers_python)]
+    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+    found = {
+        name: python
+        for name, module, python in wanted
+        if not subprocess.run([python, "-c", probe, module], capture_output=True).returncode
+    }
+    print("Peers:", ", ".join(found) or "none is installed", flush=True)
+    return found
+
+
+def lineup(workload, peers):
+    names = {"ours": sys.executable, "ours iterable": sys.executable, "ours map-style": sys.executable, **peers}
+    return {
+        name: python
+        for name, python in names.items()
+        if "gzip" not in workload or name not in ("ours map-style", "DALI")
+    }
+
+
+def limit_rate(data, workload, seconds):
+    program = Path(data, "limit")
+    build = [
+        "cc",
+        "-O3",
+        f"-I{NATIVE}",
+        HERE / "limit.c",
+        NATIVE / "crc32c.c",
+        "-ljpeg",
+        "-lm",
+        "-pthread",
+        "-o",
+        program,
+    ]
+    if not program.exists() and subprocess.run(build).returncode:
+        return float("nan")
+    arguments = [
+        kind_of(workload),
+        str(seconds),
+        str(len(os.sched_getaffinity(0))),
+        *shard_paths(data, kind_of(workload)),
+    ]
+    return float(subprocess.check_output([program, *arguments]))
+
+
+def drop_from_page_cache(paths):
+    for path in paths:
+        with open(path) as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure(options, workload, peers):
+    limits, cold = [], {}
+    with started(
+        Contestant(name, python, options.data, workload) for name, python in lineup(workload, peers).items()
+    ) as contestants:
+        for contestant in contestants:  # the first epoch, while nothing has the files mapped
+            if contestant.name in ("ours", "tf.data"):
+                drop_from_page_cache(shard_paths(options.data, workload))
+                contestant.run("epoch")
+                cold[contestant.name] = contestant.runs.pop()["rate"]
+        for _ in range(options.rounds):
+            for contestant in contestants:
+                contestant.run(options.seconds)
+            limits.append(limit_rate(options.data, workload, min(options.seconds, 1)))
+    return contestants, median(limits), cold
+
+
+def report(workload, contestants, limit, cold):
+    best = max(
+        (contestant for contestant in contestants if not contestant.name.startswith("ours")),
+        key=lambda peer: peer.rate,
+        default=None,
+    )
+    print(
+        f"\n{workload}: target {TARGETS[workload]}x; a bare C loop over the uncompressed files does {limit:,.0f} records/s"
+    )
+    print(
+        "| reader | records/s | lowest to highest | x best peer | of the C loop | CPU us/record | peak MB | cold records/s |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for one in contestants:
+        spread, ratio = (
+            f"{min(one.values()):,.0f} to {max(one.values()):,.0f}",
+            f"{one.rate / best.rate:.2f}" if best else "",
+        )
+        costs = f"{median(one.values('cpu')) * 1e6:,.2f} | {max(one.values('memory')):,.0f} | {f'{cold[one.name]:,.0f}' if one.name in cold else ''}"
+        print(f"| {one.name} | {one.rate:,.0f} | {spread} | {ratio} | {one.rate / limit:.0%} | {costs} |", flush=True)
+    return best and (workload, contestants[0].rate / best.rate, best.name.split()[0])
+
+
+def chart(ratios):
+    scale, shapes = 420 / max(1, *(ratio for _, ratio, _ in ratios)), []
+    for row, (workload, ratio, peer) in enumerate(ratios):
+        y = 36 + 44 * row
+        shapes.append(f'<text x="96" y="{y + 20}" text-anchor="end">{workload}</text>')
+        for top, length, colour, label in (
+            (y, ratio, "#c2410c", f"torchrec_io, {ratio:.1f}×"),
+            (y + 17, 1, "#94a3b8", peer),
+        ):
+            shapes.append(f'<rect x="104" y="{top}" width="{length * scale:.0f}" height="15" fill="{colour}"/>')
+            shapes.append(f'<text x="{110 + length * scale:.0f}" y="{top + 12}">{label}</text>')
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{40 + 44 * len(ratios)}" font-family="sans-serif" font-size="13">'
+    title = '<rect width="100%" height="100%" fill="white"/><text x="104" y="20" font-weight="bold">Records per second, against the best peer</text>'
+    return "\n".join([head, title, *shapes, "</svg>\n"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", help="a folder for the workloads, about 1.2 GB")
+    parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
+    parser.add_argument("--tensorflow-python", default=sys.executable, help="a Python with TensorFlow")
+    parser.add_argument(
+        "--peers-python", default=sys.executable, help="a Python with torch, DALI and the tfrecord package"
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--chart", type=Path)
+    options = parser.parse_args()
+    peers, ratios = installed_peers(options), []
+    for workload in options.workloads:
+        make(options.data, workload)
+        ratios.append(report(workload, *measure(options, workload, peers)))
+    if options.chart and all(ratios):
+        options.chart.write_text(chart(ratios))
+
+
+if __name__ == "__main__":
+    main()

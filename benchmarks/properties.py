@@ -1,0 +1,305 @@
+"""Everything measured that is no race against a peer's reader. Linux only.
+
+python benchmarks/properties.py DATA [NAME ...] [--tensorflow-python PATH]
+"""
+
+import argparse
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from compare import HERE, Contestant, started
+from contestant import memory_megabytes
+from workloads import BATCH, RECORDS, columns, features, kind_of, make, shard_paths, transform
+
+import torchrec_io as rio
+from torchrec_io.formats.deflate import fast_zlib
+from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, GlobalShare, Order, Placement
+from torchrec_io.shards.shard_set import ShardSet
+from torchrec_io.storage.threads import ordered_map, usable_cores
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def medians(works, rounds=5):
+    """Seconds for each, taken in turns."""
+    return list(map(median, zip(*([timed(work) for work in works] for _ in range(rounds)), strict=True)))
+
+
+def loader_for(source, kind, **options):
+    stream = rio.IterableRecordDataset(source, features(kind), transform=transform(kind), shuffle=True, **options)
+    return rio.RecordLoader(stream, BATCH[kind])
+
+
+def epoch_of(loader):
+    return lambda: sum(1 for _ in loader)
+
+
+def in_new_process(*arguments):
+    return json.loads(subprocess.check_output([sys.executable, __file__, "--child", *map(str, arguments)]))
+
+
+def child(source, kind, order):
+    """The first batch's delay, an epoch's time, and the peak of private memory."""
+    (
+        importlib.import_module("torchrec_io.datasets.stream"),
+        importlib.import_module("torchrec_io.loader"),
+        transform(kind),
+    )
+    start = time.perf_counter()
+    loader = loader_for(source, kind, order=order)
+    next(iter(loader))
+    first, memory = time.perf_counter() - start, 0
+    for number, _ in enumerate(loader):
+        memory = max(memory, memory_megabytes([os.getpid()])) if number % 8 == 0 else memory
+    print(json.dumps({"first": first, "epoch": medians([epoch_of(loader)], 3)[0], "memory": memory}))
+
+
+def cores(options):
+    make(options.data, "photos")
+    available = sorted(map(str, os.sched_getaffinity(0)))
+    with started(
+        Contestant("ours", sys.executable, options.data, "photos", ",".join(available[:count])) for count in (1, 2)
+    ) as pair:
+        for contestant in pair * 3:
+            contestant.run(2)
+    print(
+        f"photos: {pair[0].rate:,.0f} records/s on one core, {pair[1].rate:,.0f} on two: {pair[1].rate / pair[0].rate:.2f}x"
+    )
+
+
+def growth(options):
+    with tempfile.TemporaryDirectory(dir=options.data) as larger:
+        for copy in range(10):
+            for path in make(options.data, "table").glob("*.rec"):
+                Path(larger, f"{copy}-{path.name}").write_bytes(path.read_bytes())
+        for order in ("global", "block"):
+            small, large = (in_new_process(source, "table", order) for source in (make(options.data, "table"), larger))
+            print(
+                f"table x10, {order} order: {large['epoch'] / small['epoch']:.1f}x the time; private memory {small['memory']:.0f} to {large['memory']:.0f} MB"
+            )
+
+
+def start(options):
+    for workload in ("photos-gzip", "table-gzip", "photos", "table"):
+        ShardSet.open(make(options.data, workload))
+        print(
+            f"{workload}: first batch {in_new_process(make(options.data, workload), kind_of(workload), 'auto')['first']:.2f} s after imports"
+        )
+    command = [sys.executable, "-m", "torchrec_io"]
+    runs = [
+        lambda words=words: subprocess.run(command + words, capture_output=True, check=True)
+        for words in (["--help"], ["head", "-n1", str(make(options.data, "table"))])
+    ]
+    print("torchrec-io --help: {:.2f} s; head: {:.2f} s".format(*medians(runs)))
+
+
+def indexing(options):
+    def inflate(path):
+        inflater = fast_zlib.decompressobj(31)
+        with open(path, "rb") as file:
+            while block := file.read(1 << 18):
+                inflater.decompress(block)
+
+    for workload in ("photos", "table", "tokens", "photos-gzip", "table-gzip"):
+        make(options.data, workload)
+        paths = shard_paths(options.data, workload)
+
+        def index(paths=paths):
+            with tempfile.TemporaryDirectory() as empty:
+                ShardSet.open(paths, index_dir=empty)
+
+        def cat(paths=paths):
+            subprocess.run(["cat", *paths], stdout=subprocess.DEVNULL, check=True)
+
+        yardstick = (
+            (lambda paths=paths: list(ordered_map(inflate, paths, usable_cores()))) if "gzip" in workload else cat
+        )
+        ours, theirs = medians([index, yardstick])
+        print(
+            f"{workload}: indexed in {ours:.3f} s, {theirs / ours:.2f}x the speed of {'ISA-L on every core' if 'gzip' in workload else 'cat'}"
+        )
+
+
+def formats(options):
+    for kind in ("table", "photos"):
+        names = [kind, f"{kind}-mxnet", f"{kind}-chunked", f"{kind}-snappy"]
+        loaders = [loader_for(make(options.data, name), kind) for name in names]
+        shards = loaders[-1].stream._reader.shards
+
+        def decompress(shard, shards=shards):
+            stream, out = shards.stream(shard), np.empty(4 << 20, np.uint8).data
+            for offset in range(0, stream.size, len(out)):
+                stream.read_into(offset, out[: stream.size - offset])
+
+        works = [
+            *map(epoch_of, loaders),
+            lambda decompress=decompress: list(ordered_map(decompress, range(4), usable_cores())),
+        ]
+        plain, mxnet, chunked, snappy, unpacking = medians(works, 15 if kind == "table" else 3)
+        print(
+            f"{kind}, time of an epoch against TFRecord: MXNet {mxnet / plain:.2f}x, chunked {chunked / plain:.2f}x, "
+            f"snappy chunks {snappy / plain:.2f}x, or {(snappy - unpacking) / plain:.2f}x without decompression"
+        )
+
+
+TENSORFLOW_WRITES = """
+import sys, time, tensorflow as tf, workloads
+rows = {name: column.tolist() for name, column in workloads.columns("table", 20_000).items()}
+start = time.perf_counter()
+with tf.io.TFRecordWriter(sys.argv[1]) as writer:
+    for row in zip(*rows.values()):
+        example = tf.train.Example()
+        for name, value in zip(rows, row):
+            feature = example.features.feature[name]
+            (feature.float_list if type(value) is float else feature.int64_list).value.append(value)
+        writer.write(example.SerializeToString())
+print(20_000 / (time.perf_counter() - start))
+"""
+
+
+def writing(options):
+    table = columns("table", RECORDS["table"])
+    with tempfile.TemporaryDirectory(dir=options.data) as folder:
+
+        def write():
+            with rio.RecordWriter(f"{folder}/ours", overwrite=True, index_dir=folder) as writer:
+                writer.write_columns(table)
+
+        ours = RECORDS["table"] / medians([write], 3)[0]
+        done = subprocess.run(
+            [options.tensorflow_python, "-c", TENSORFLOW_WRITES, f"{folder}/theirs"], cwd=HERE, capture_output=True
+        )
+    theirs = f"{float(done.stdout):,.0f} ({ours / float(done.stdout):.0f}x)" if not done.returncode else "not installed"
+    print(f"table from columns: {ours:,.0f} records/s; tf.io.TFRecordWriter: {theirs}")
+
+
+def planning(options):
+    """The order needs only the record count. Shards come in where a batch is located among 10,000 of them."""
+    shard_stops, placement = np.arange(1, 10_001) * 100_000, Placement(700, 1024)
+    plain = Order(10**9, 0, True, "pad")
+    for name, order in (
+        ("global", plain),
+        *((f"block, {size:,}-byte records", plain.in_blocks(size, DEFAULT_WINDOW_BYTES)) for size in (650, 100_000)),
+    ):
+        for when, history in (
+            ("start", ()),
+            ("resume after 3 world sizes", ((1024, 100_000), (512, 200_000), (1000, 50_000))),
+        ):
+
+            def plan(order=order, history=history):
+                share = order.share(1, history, placement)
+                shard_stops.searchsorted(
+                    share.slots(np.arange(4096))[0] if isinstance(share, GlobalShare) else next(share.windows()).indexes
+                )
+
+            seconds = timed(plan)
+            tracemalloc.start()
+            plan()
+            print(
+                f"10^9 records on 1,024 ranks, {name}, {when}: {seconds * 1000:.1f} ms, {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB"
+            )
+            tracemalloc.stop()
+
+
+def mixing(options):
+    """ImageNet's size, sorted by class, in 1,024 shards."""
+    count, rng = 1_280_000, np.random.default_rng(0)
+    order = Order(count, 0, True, "pad")
+
+    def through_buffer(stream, size=10_000):
+        held, out = stream[:size].tolist(), []
+        for incoming, place in zip(
+            stream[size:200_000].tolist(), rng.integers(0, size, 200_000).tolist(), strict=False
+        ):
+            out.append(held[place])
+            held[place] = incoming
+        return np.array(out)
+
+    shards = np.arange(count).reshape(1024, -1)[rng.permutation(1024)]
+    orders = {
+        "full shuffle": order.share(0, (), Placement(0, 1)).slots(np.arange(200_000))[0],
+        "10,000-record buffer (1.1 GB), shards shuffled": through_buffer(shards.ravel()),
+        "the same, 16 shards interleaved": through_buffer(shards.reshape(-1, 16, 1250).transpose(0, 2, 1).ravel()),
+    }
+    for budget in (DEFAULT_WINDOW_BYTES, 1 << 30):
+        windows = order.in_blocks(110_000, budget).share(0, (), Placement(0, 1)).windows()
+        orders[f"block order, {budget >> 20} MiB"] = np.concatenate([window.indexes for window in windows])
+    for name, indexes in orders.items():
+        classes = (indexes[: 256 * 700] // 1280).reshape(-1, 256)
+        print(f"{name}: {np.mean([len(set(batch)) for batch in classes.tolist()]):.0f} classes in a batch of 256")
+
+
+def amplification(options):
+    from torchrec_io.formats import deflate
+
+    inflate, totals = deflate.inflate_range, []
+
+    def counting(stored, used_bits, window, skip, out):
+        totals.append((len(stored), skip + len(out)))
+        return inflate(stored, used_bits, window, skip, out)
+
+    deflate.inflate_range = counting
+    for workload in ("photos-gzip", "table-gzip"):
+        loader = loader_for(make(options.data, workload), kind_of(workload))
+        totals.clear()
+        epoch_of(loader)()
+        shards, (fetched, inflated) = loader.stream._reader.shards, np.sum(totals, axis=0)
+        print(
+            f"{workload}: an epoch reads {fetched / sum(file.size for file in shards.files):.2f}x and inflates {inflated / shards.stream_bytes:.2f}x the data"
+        )
+    deflate.inflate_range = inflate
+
+
+def budget(options):
+    with tempfile.TemporaryDirectory(dir=options.data) as folder:
+        rio.convert_samples(
+            ({"frames": bytes([number]) * 5_000_000} for number in range(200)), f"{folder}/a", compression="gzip"
+        )
+        stream = rio.IterableRecordDataset(folder, {"frames": rio.Raw("uint8")}, shuffle=True, shuffle_window=64 << 20)
+        before, used = (
+            memory_megabytes([os.getpid()]),
+            [memory_megabytes([os.getpid()]) for _ in rio.RecordLoader(stream, 1)],
+        )
+    print(
+        f"200 episodes of 5 MB, 64 MiB window: memory grows by {max(used[:100]) - before:.0f} MB in the first half, {max(used[100:]) - before:.0f} MB in the second"
+    )
+
+
+def remote(options):
+    from remote import measure
+
+    measure(
+        make(options.data, "photos"), lambda source, **more: epoch_of(loader_for(source, "photos", **more)), medians
+    )
+
+
+MEASURES = {
+    m.__name__: m
+    for m in (budget, cores, growth, start, indexing, formats, writing, planning, mixing, amplification, remote)
+}
+
+if __name__ == "__main__" and sys.argv[1:2] == ["--child"]:
+    child(*sys.argv[2:])
+elif __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", help="a folder for the workloads")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MEASURES))
+    parser.add_argument("--tensorflow-python", default=sys.executable)
+    arguments = parser.parse_args()
+    Path(arguments.data).mkdir(parents=True, exist_ok=True)
+    for measure_name in arguments.names or MEASURES:
+        print(f"\n{measure_name}", flush=True)
+        MEASURES[measure_name](arguments)

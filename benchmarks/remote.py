@@ -1,0 +1,75 @@
+"""Shuffled photos from a store that answers each request after 50 ms. Run it through properties.py.
+
+The store speaks just enough of S3 to be read, and sends with sendfile. A full server on the same cores would be
+measured in place of the reader.
+"""
+
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from unittest import mock
+
+DELAY = 0.05
+
+
+class Store(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.folder, self.requests, self.bytes = folder, multiprocessing.Value("q"), multiprocessing.Value("q")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        time.sleep(DELAY)
+        path, wanted = Path(self.server.folder, Path(self.path).name), re.findall(r"\d+", self.headers.get("Range", ""))
+        size = path.stat().st_size if path.is_file() else 0
+        first, last = map(int, wanted) if wanted else (0, size - 1)
+        self.send_response(404 if not size else 206 if wanted else 200)
+        for name, value in {
+            "Content-Length": last - first + 1,
+            "Content-Range": f"bytes {first}-{last}/{size}",
+            "ETag": '"1"',
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET" and size:
+            with self.server.bytes.get_lock():
+                self.server.requests.value += 1
+                self.server.bytes.value += last - first + 1
+            with path.open("rb") as file:
+                self.connection.sendfile(file, first, last - first + 1)
+
+    do_HEAD = do_GET
+
+
+def measure(folder, epoch_for, medians):
+    store, size = Store(folder), sum(path.stat().st_size for path in folder.glob("*.rec"))
+    multiprocessing.get_context("fork").Process(target=store.serve_forever, daemon=True).start()
+    address = f"http://127.0.0.1:{store.server_address[1]}"
+    options = {"storage_options": {"anon": True, "endpoint_url": address}}
+    with tempfile.TemporaryDirectory() as cache:
+        for name, source in (("s3", "s3://photos/{0..3}.rec"), ("http", address + "/{0..3}.rec")):
+            epoch = epoch_for(source, index_dir=cache, **options)
+            store.requests.value = store.bytes.value = 0
+            local, remote = medians([epoch_for(folder), epoch], 5)
+            print(
+                f"{name}: {local / remote:.0%} of the local rate, {store.requests.value / 5:.0f} requests and {store.bytes.value / 5 / size:.2f}x the bytes an epoch"
+            )
+        with mock.patch.dict(os.environ, TORCHREC_IO_DATA_CACHE=cache, TORCHREC_IO_DATA_CACHE_BYTES="1e9"):
+            epoch = epoch_for("s3://photos/{0..3}.rec", index_dir=cache, **options)
+            for number in (1, 2):
+                store.bytes.value = 0
+                epoch()
+                print(f"with the disk cache, epoch {number} fetches {store.bytes.value / size:.2f}x the bytes")

@@ -1,0 +1,200 @@
+import gzip
+import json
+import os
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from support import ID, KINDS, encode_image, flip, id_frames, ids, write
+
+import torchrec_io as rio
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
+TABLE = 'age,city,pay,zip\n31,"Köln, Nord",1.5,01234\n,Oslo,NA,50667\n45,,2250,90210\n'
+ROWS = [
+    {"age": [31], "city": ["Köln, Nord".encode()], "pay": [1.5], "zip": [b"01234"]},
+    {"age": [], "city": [b"Oslo"], "pay": [], "zip": [b"50667"]},
+    {"age": [45], "city": [], "pay": [2250.0], "zip": [b"90210"]},
+]
+
+
+def rows_of(paths):
+    return [
+        {name: value if isinstance(value, list) else value.tolist() for name, value in sample.items()}
+        for sample in rio.RecordDataset(paths)
+    ]
+
+
+def convert_text(tmp_path, content, **options):
+    (tmp_path / "table.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return rows_of(rio.convert_table(tmp_path / "table.csv", tmp_path / "out", **options))
+
+
+def with_delimiter(delimiter):
+    return TABLE.replace(",", delimiter).replace(f"{delimiter} Nord", ", Nord")
+
+
+SAVED_FORMS = {
+    "clean": (TABLE, {}),
+    "windows": (TABLE.replace("\n", "\r\n").encode("utf-8-sig"), {}),
+    "old mac": (TABLE.replace("\n", "\r"), {}),
+    "unicode text": (with_delimiter("\t").encode("utf-16"), {}),
+    "semicolons": ("sep=;\n" + with_delimiter(";"), {}),
+    "decimal commas": (with_delimiter(";").replace("1.5", "1,5"), {"decimal": ","}),
+    "spaces": (with_delimiter(", "), {}),
+    "title and blank rows": ("Report,,,\n\n" + TABLE.replace("\n", "\n,,,\n\n"), {}),
+    "trailing delimiters": (TABLE.replace("\n", ",,\n"), {}),
+    "cp1252": (TABLE.encode("cp1252"), {"encoding": "cp1252"}),
+    "gzip": (gzip.compress(TABLE.encode()), {}),
+    "no header": (TABLE.partition("\n")[2], {"names": list(ROWS[0])}),
+    "other markers": (TABLE.replace("45,,", "45,?,"), {"missing": ["?"]}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*below the title")
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_tables_as_people_save_them(tmp_path, form):
+    content, options = SAVED_FORMS[form]
+    assert convert_text(tmp_path, content, **options) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TABLE.encode("cp1252"), "line 2: this is not utf-8.*encoding="),
+        (with_delimiter(";").replace("1.5", "1,5"), "line 2: column 'pay' holds '1,5'.*decimal="),
+        (with_delimiter(";").replace("1.5", "1.500"), "line 2: .*decimals or thousands"),
+        (TABLE.replace("2250", '"$2,250"'), "line 4: .*no plain number"),
+        (TABLE + "old,Rome,1,1\n", "line 5: column 'age' holds 'old'"),
+        (TABLE + "1,2\n", "line 5: it has 2 cells"),
+        (TABLE + '1,"open,1,1\n', "line 5: a quotation mark"),
+        (TABLE + TABLE, "line 5: it repeats"),
+        (TABLE + "Total,,1,\n", "line 5: .*totals"),
+        (TABLE + f"{2**63},a,1,1\n", "line 5: .*no int64"),
+        (TABLE + "1,a,1700000001.5,1\n", "line 5: .*float32 cannot hold"),
+        (TABLE.partition("\n")[2], "line 1: .*names="),
+        ("a,a\n1,2\n", "two columns are called 'a'"),
+        (b"PK\x03\x04", "Excel"),
+        ("", "empty"),
+    ],
+    ids=lambda value: repr(value)[-20:],
+)
+def test_a_doubtful_table_names_line_and_cause(tmp_path, content, message):
+    with pytest.raises(rio.RecordError, match=rf"table\.csv.*{message}"):
+        convert_text(tmp_path, content)
+    assert os.listdir(tmp_path) == ["table.csv"]
+
+
+def test_criteo_style_columns(tmp_path):
+    options = {"names": ["label", "I1", "C1"], "types": {"I1": "float", "C1": "hex"}}
+    assert convert_text(tmp_path, "0\t5\t68fd1e64\n1\t\t00000010\n", **options) == [
+        {"label": [0], "I1": [5.0], "C1": [0x68FD1E64]},
+        {"label": [1], "I1": [], "C1": [16]},
+    ]
+
+
+def test_frames_arrays_iterators_and_datasets(tmp_path):
+    frame = pandas.DataFrame(
+        {"n": pandas.array([1, None], "Int64"), "f": [0.5, np.nan], "s": pandas.Categorical(["a", None])}
+    )
+    assert rows_of(rio.convert_table(frame, tmp_path / "frame")) == [
+        {"n": [1], "f": [0.5], "s": [b"a"]},
+        {"n": [], "f": [], "s": []},
+    ]
+    expected, matrix = [{"a": [0], "b": [1]}, {"a": [2], "b": [3]}], np.arange(4).reshape(2, 2)
+    dataset = torch.utils.data.TensorDataset(*torch.from_numpy(matrix).T)
+    assert rows_of(rio.convert_table(matrix, tmp_path / "array", names=["a", "b"])) == expected
+    assert rows_of(rio.convert_samples(dataset, tmp_path / "dataset", names=["a", "b"], num_threads=2)) == expected
+    assert rows_of(rio.convert_samples(iter(expected), tmp_path / "iterator")) == expected
+
+
+def test_a_failed_conversion_leaves_no_shards(tmp_path):
+    with pytest.raises(rio.FeatureError, match="record 2"):
+        rio.convert_samples([{"v": 1}, {"v": 2}, {"v": 2**70}], tmp_path / "%d", records_per_shard=1)
+    assert not os.listdir(tmp_path)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    files = {"cat/a.JPG": "JPEG", "cat/deep/b.png": "PNG", "dog/c.jpeg": "PNG", "dog/no_extension": "JPEG"}
+    for name, kind in files.items():
+        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "photos" / name).write_bytes(encode_image(PIXELS, kind))
+    for name in (".DS_Store", "cat/._a.JPG", "dog/Thumbs.db"):
+        (tmp_path / "photos" / name).write_bytes(b"\0clutter")
+    return tmp_path / "photos"
+
+
+@pytest.mark.filterwarnings("error")
+def test_class_folders(photos, tmp_path):
+    rows = rows_of(rio.convert_image_folders(photos, tmp_path / "out/kept"))
+    assert [row["label"] for row in rows] == [[0], [0], [1], [1]]
+    assert all(row["image"] == [(photos / row["name"][0].decode()).read_bytes()] for row in rows)
+    assert json.loads((tmp_path / "out/classes.json").read_text()) == ["cat", "dog"]
+    resized = rio.convert_image_folders(photos, tmp_path / "out/small.rec", size=10, format="mxnet")
+    assert rio.RecordDataset(resized, {"image": rio.Image()})[0]["image"].shape == (3, 10, 15)
+    raw = rio.convert_image_folders(photos, tmp_path / "out/raw", raw=True)
+    assert np.array_equal(
+        rio.RecordDataset(raw, {"image": rio.Raw("uint8", ("height", "width", 3))})[1]["image"].numpy(), PIXELS
+    )
+
+
+def test_a_broken_image_is_named_and_other_files_are_reported(photos, tmp_path):
+    (photos / "dog/notes.txt").write_text("hello")
+    (photos / "dog/cut.jpg").write_bytes(encode_image(PIXELS)[:-100])
+    with (
+        pytest.warns(UserWarning, match=r"notes\.txt"),
+        pytest.raises(rio.ImageError, match=r"cut\.jpg is a damaged image"),
+    ):
+        rio.convert_image_folders(photos, tmp_path / "out")
+
+
+def test_labelled_images(photos, tmp_path):
+    labels = tmp_path / "labels.csv"
+    labels.write_text("file;kind\ncat\\a;7\ncat/deep/b.png;2\n")
+    assert sorted(row["label"] for row in rows_of(rio.convert_labeled_images(labels, photos, tmp_path / "out"))) == [
+        [2],
+        [7],
+    ]
+    for line, message in (
+        ("cat/z,1", "no image called 'cat/z'"),
+        ("cat/a.jpg,1", "also on line 2"),
+        ("dog/c,", "no label"),
+    ):
+        labels.write_text(f"file,kind\ncat/a,1\n{line}\n")
+        with pytest.raises(rio.RecordError, match=f"line 3: .*{message}"):
+            rio.convert_labeled_images(labels, photos, tmp_path / "other")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_records_to_any_format_resharded_and_shuffled(numbered, tmp_path, kind):
+    paths = rio.convert_records(
+        numbered([9, 14], kind), tmp_path / "%d", shuffle=True, records_per_shard=10, **KINDS[kind]
+    )
+    shuffled = ids(rio.RecordDataset(paths, ID))
+    assert len(paths) == 3 and shuffled != sorted(shuffled) == list(range(23))
+    assert ids(rio.RecordDataset(rio.convert_records(paths, tmp_path / "back"), ID)) == shuffled
+    with pytest.raises(rio.RecordError, match="both the source and the output"):
+        rio.convert_records(paths, tmp_path / "%d", overwrite=True)
+    assert ids(rio.RecordDataset(paths, ID)) == shuffled
+
+
+def test_mxnet_images_become_examples(tmp_path):
+    source = write(tmp_path / "a.rec", [{"image": encode_image(PIXELS), "label": 3}], format="mxnet")
+    converted = rio.convert_records(source, tmp_path / "b")
+    assert rows_of(converted) == rows_of(source)
+
+
+def test_salvage(tmp_path, caplog):
+    (tmp_path / "a").write_bytes(b"".join(id_frames(5)))
+    flip(tmp_path / "a", 2 * len(id_frames(1)[0]) + 14)
+    with pytest.raises(rio.CorruptRecordError, match="skip-damaged"):
+        rio.convert_records(tmp_path / "a", tmp_path / "b")
+    assert ids(rio.RecordDataset(rio.convert_records(tmp_path / "a", tmp_path / "b", on_error="skip"), ID)) == [
+        0,
+        1,
+        3,
+        4,
+    ]
+    assert "record 2" in caplog.text

@@ -1,0 +1,73 @@
+"""Real jobs under torchrun."""
+
+import json
+import runpy
+import shutil
+
+import torch
+from support import ROOT, torchrun, write, write_numbered
+
+JOBS = ROOT / "tests" / "jobs"
+
+
+def take_seen(folder, epoch, steps=slice(None)):
+    """The records of an epoch that all ranks noted. The notes are then removed."""
+    seen = []
+    for log in sorted(folder.glob("seen-*")):
+        seen += [
+            number
+            for noted, numbers in list(map(json.loads, log.read_text().splitlines()))[steps]
+            if noted == epoch
+            for number in numbers
+        ]
+        log.unlink()
+    return seen
+
+
+def test_ddp_killed_and_resumed_ends_with_the_same_weights(tmp_path):
+    straight, killed, widened = (tmp_path / name for name in ("straight", "killed", "widened"))
+    assert "right of 9" in torchrun(2, JOBS / "interrupted.py", "ddp", straight, 0).stdout
+    assert torchrun(2, JOBS / "interrupted.py", "ddp", killed, 14 + 5, check=False).returncode != 0
+    before = take_seen(killed, 1)
+    shutil.copytree(killed, widened)
+    torchrun(2, JOBS / "interrupted.py", "ddp", killed, 0)
+    expected, found = (
+        torch.load(folder / "checkpoint.pt", map_location="cpu")["model"] for folder in (straight, killed)
+    )
+    assert all(torch.equal(expected[name], found[name]) for name in expected)
+    assert "right of 9" in torchrun(3, JOBS / "interrupted.py", "ddp", widened, 0).stdout
+    assert len(before) == 40 and sorted(before + take_seen(widened, 1)) == list(range(108))
+
+
+def test_lightning_ddp_killed_and_resumed_ends_with_the_same_weights(tmp_path):
+    straight, killed = tmp_path / "straight", tmp_path / "killed"
+    for folder in (straight, killed):  # under torchrun, both ranks would write the example's shards at once
+        runpy.run_path(str(ROOT / "examples" / "synthetic.py"))["write_points"](folder)
+    assert "'records': 9" in torchrun(2, JOBS / "interrupted.py", "lightning", straight, 0).stdout
+    assert torchrun(2, JOBS / "interrupted.py", "lightning", killed, 19, check=False).returncode != 0
+    before = take_seen(killed, 1, slice(18))  # the checkpoint is from step 18
+    assert "'records': 9" in torchrun(2, JOBS / "interrupted.py", "lightning", killed, 0).stdout
+    assert len(before) == 32 and sorted(before + take_seen(killed, 1)) == list(range(108))
+    assert (killed / "weights.json").read_text() == (straight / "weights.json").read_text()
+
+
+def test_no_rank_runs_dry(tmp_path):
+    sizes = {"one": [21], "three": [3], "uneven": [1, 7, 100]}
+    for name, shards in sizes.items():
+        write_numbered(tmp_path / name, shards, "gzip" if name == "one" else "plain")
+    results = json.loads(torchrun(4, JOBS / "collectives.py", tmp_path).stdout.splitlines()[-1])
+    for name, shards in sizes.items():
+        assert sorted(number for step in results[name] for batch in step for number in batch) == list(
+            range(sum(shards))
+        )
+    assert results["spawned"] == results["uneven"]
+    assert all(step[:2] == step[2:] and step[0] != step[1] for step in results["paired"])
+
+
+def test_accelerate_and_trainer_recipes(tmp_path):
+    write(tmp_path / "data", [{"id": number, "tokens": [1] * (3 if number % 9 else 5)} for number in range(64)])
+    results = json.loads(torchrun(2, JOBS / "hugging_face.py", tmp_path).stdout.partition("RESULTS")[2].splitlines()[0])
+    for recipe in ("prepared, dispatch True", "prepared, dispatch False", "unprepared", "trainer"):
+        assert sorted(results[recipe]) == list(range(64)), recipe
+    for dispatch in (True, False):
+        assert "rank=0, world_size=1" in results[f"error, dispatch {dispatch}"]

@@ -1,0 +1,153 @@
+"""Lightning and torchdata, in one process."""
+
+from itertools import islice
+
+import lightning
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
+from support import ID, ids
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import torchrec_io as rio
+from torchrec_io.lightning import RecordDataModule
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self, estimates_steps: bool = True):
+        super().__init__()
+        self.weight, self.estimates_steps = torch.nn.Parameter(torch.ones(1)), estimates_steps
+        self.trained, self.evaluated = [], []
+
+    def training_step(self, batch):
+        self.trained.append(batch["id"].tolist())
+        return self.weight.sum()
+
+    def validation_step(self, batch):
+        self.evaluated += batch["id"][batch["valid"]].tolist()
+
+    test_step = validation_step
+
+    def predict_step(self, batch):
+        return batch
+
+    def configure_optimizers(self):
+        assert not self.estimates_steps or self.trainer.estimated_stepping_batches > 0
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def fit(data, folder, checkpoint=None, saving=None, estimates_steps=True, **options):
+    model = Recorder(estimates_steps)
+    saver = ModelCheckpoint(folder, "{step}", save_top_k=-1, **saving or {})
+    lightning.Trainer(callbacks=[saver], **QUIET, **options).fit(
+        model, data, ckpt_path=checkpoint and folder / checkpoint
+    )
+    return model.trained
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("step", "saving"), [(12, {}), (8, {"every_n_train_steps": 2}), (12, {"every_n_train_steps": 2})]
+)
+def test_three_epochs_straight_equal_some_and_a_resume(numbered, tmp_path, workers, step, saving):
+    source = numbered([9, 14], "gzip")
+
+    def data():
+        return RecordDataModule(source, source, features=ID, batch_size=4, num_workers=workers)
+
+    straight = fit(data(), tmp_path, saving=saving, max_epochs=3)
+    assert len(straight) == 18 and straight[:6] != straight[6:12] != straight[12:]
+    assert fit(data(), tmp_path, f"step={step}.ckpt", max_epochs=3) == straight[step:]
+
+
+def test_a_plain_record_loader_resumes_under_lightning(numbered, tmp_path):
+    stream, options = (
+        rio.IterableRecordDataset(numbered([23]), ID, shuffle=True),
+        {"estimates_steps": False, "max_epochs": 2, "limit_val_batches": 0},
+    )
+    straight = fit(rio.RecordLoader(stream, 4), tmp_path, saving={"every_n_train_steps": 4}, **options)
+    assert fit(rio.RecordLoader(stream, 4), tmp_path, "step=8.ckpt", **options) == straight[8:]
+
+
+def test_limit_train_batches_starts_each_epoch_anew(numbered, tmp_path):
+    source = numbered([40])
+    loader = rio.RecordLoader(rio.IterableRecordDataset(source, ID, shuffle=True), 4)
+    expected = [batch["id"].tolist() for _ in range(3) for batch in islice(loader, 2)]
+    options = {"max_epochs": 3, "limit_train_batches": 2}
+    assert fit(RecordDataModule(source, features=ID, batch_size=4), tmp_path, **options) == expected
+    assert fit(RecordDataModule(source, features=ID, batch_size=4), tmp_path, "step=2.ckpt", **options) == expected[2:]
+
+
+def test_a_mid_epoch_change_of_the_global_batch_is_refused(numbered, tmp_path):
+    source = numbered([24])
+    fit(RecordDataModule(source, features=ID, batch_size=4), tmp_path, saving={"every_n_train_steps": 2}, max_epochs=1)
+    with pytest.raises(rio.RecordError, match="middle of an epoch with 4 records a step"):
+        fit(RecordDataModule(source, features=ID, batch_size=6), tmp_path, "step=2.ckpt", max_epochs=1)
+
+
+def test_splits_have_their_own_features_and_only_training_is_augmented(numbered, tmp_path):
+    source, augment = numbered([5]), {"id": lambda number: number + 100}
+    data = RecordDataModule(
+        *[source] * 4, features=ID, predict_features={"n": "RecordNumber()"}, train_transform=augment, batch_size=2
+    )
+    model, trainer = (
+        Recorder(),
+        lightning.Trainer(max_epochs=1, num_sanity_val_steps=0, enable_checkpointing=False, **QUIET),
+    )
+    trainer.fit(model, data)
+    trainer.test(model, data, verbose=False)
+    assert sorted(number for batch in model.trained for number in batch) == [100, 101, 102, 103, 104]
+    assert model.evaluated == [0, 1, 2, 3, 4] * 2
+    assert [batch["n"].tolist() for batch in trainer.predict(model, data)] == [[0, 1], [2, 3], [4]]
+    own = rio.RecordLoader(rio.IterableRecordDataset(source, ID), 3, batch_transform=lambda batch: batch["id"].sum())
+    assert trainer.predict(model, own) == [3, 7]
+
+
+def test_lightning_cli(numbered, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["train"])
+    (tmp_path / "config.yaml").write_text(
+        f"data:\n  train: {numbered([5])}\n  batch_size: 5\n  features:\n    id: Int64(dtype='int32')\n"
+    )
+    arguments = [
+        "fit",
+        f"--config={tmp_path}/config.yaml",
+        "--trainer.max_epochs=1",
+        f"--trainer.default_root_dir={tmp_path}",
+    ]
+    cli = LightningCLI(
+        Recorder, RecordDataModule, args=arguments, trainer_defaults=QUIET, seed_everything_default=False
+    )
+    assert sorted(cli.model.trained[0]) == [0, 1, 2, 3, 4]
+    with pytest.raises(ValueError, match="not a spec"):
+        RecordDataModule(features={"id": "Int64(print(1))"})
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("steps", [0, 3, 6])
+def test_stateful_dataloader_resumes_without_replaying(numbered, tmp_path, workers, steps):
+    source = numbered([9, 14], "gzip")
+
+    def noting(sample):
+        (tmp_path / str(int(sample["id"]))).touch()
+        return sample
+
+    def make(transform=None):
+        stream = rio.IterableRecordDataset(source, ID, shuffle=True, batch_size=4, transform=transform)
+        return StatefulDataLoader(stream, 4, num_workers=workers)
+
+    first, second = make(), make(noting)
+    first.dataset.set_epoch(2)
+    batches = iter(first)
+    seen = ids(islice(batches, steps))
+    second.load_state_dict(first.state_dict())
+    rest = ids(batches)
+    assert ids(second) == rest and sorted(seen + rest) == list(range(23))
+    assert sorted(int(file.name) for file in tmp_path.iterdir()) == sorted(rest)
+    assert sorted(ids(second)) == list(range(23))
+    if workers:
+        with pytest.raises(RuntimeError, match="on the loader"):
+            first.dataset.state_dict()
