@@ -146,10 +146,12 @@ def report(workload, contestants, limit, cold):
         default=None,
     )
     print(
-        f"\n{workload}: target {TARGETS[workload]}x; a bare C loop over the uncompressed files does {limit:,.0f} records/s"
+        f"\n{workload}: target {TARGETS[workload]}x; a bare C loop over the uncompressed files does "
+        f"{limit:,.0f} records/s"
     )
     print(
-        "| reader | records/s | lowest to highest | x best peer | of the C loop | CPU us/record | peak MB | cold records/s |"
+        "| reader | records/s | lowest to highest | x best peer | of the C loop | CPU us/record | peak MB | "
+        "cold records/s |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for one in contestants:
@@ -157,7 +159,10 @@ def report(workload, contestants, limit, cold):
             f"{min(one.values()):,.0f} to {max(one.values()):,.0f}",
             f"{one.rate / best.rate:.2f}" if best else "",
         )
-        costs = f"{median(one.values('cpu')) * 1e6:,.2f} | {max(one.values('memory')):,.0f} | {f'{cold[one.name]:,.0f}' if one.name in cold else ''}"
+        costs = (
+            f"{median(one.values('cpu')) * 1e6:,.2f} | {max(one.values('memory')):,.0f} | "
+            f"{f'{cold[one.name]:,.0f}' if one.name in cold else ''}"
+        )
         print(f"| {one.name} | {one.rate:,.0f} | {spread} | {ratio} | {one.rate / limit:.0%} | {costs} |", flush=True)
     return best and (workload, contestants[0].rate / best.rate, best.name.split()[0])
 
@@ -173,8 +178,14 @@ def chart(ratios):
         ):
             shapes.append(f'<rect x="104" y="{top}" width="{length * scale:.0f}" height="15" fill="{colour}"/>')
             shapes.append(f'<text x="{110 + length * scale:.0f}" y="{top + 12}">{label}</text>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{40 + 44 * len(ratios)}" font-family="sans-serif" font-size="13">'
-    title = '<rect width="100%" height="100%" fill="white"/><text x="104" y="20" font-weight="bold">Records per second, against the best peer</text>'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{40 + 44 * len(ratios)}" '
+        'font-family="sans-serif" font-size="13">'
+    )
+    title = (
+        '<rect width="100%" height="100%" fill="white"/><text x="104" y="20" font-weight="bold">Records per second, '
+        "against the best peer</text>"
+    )
     return "\n".join([head, title, *shapes, "</svg>\n"])
 
 

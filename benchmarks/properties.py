@@ -76,7 +76,8 @@ def cores(options):
         for contestant in pair * 3:
             contestant.run(2)
     print(
-        f"photos: {pair[0].rate:,.0f} records/s on one core, {pair[1].rate:,.0f} on two: {pair[1].rate / pair[0].rate:.2f}x"
+        f"photos: {pair[0].rate:,.0f} records/s on one core, {pair[1].rate:,.0f} on two: "
+        f"{pair[1].rate / pair[0].rate:.2f}x"
     )
 
 
@@ -88,7 +89,8 @@ def growth(options):
         for order in ("global", "block"):
             small, large = (in_new_process(source, "table", order) for source in (make(options.data, "table"), larger))
             print(
-                f"table x10, {order} order: {large['epoch'] / small['epoch']:.1f}x the time; private memory {small['memory']:.0f} to {large['memory']:.0f} MB"
+                f"table x10, {order} order: {large['epoch'] / small['epoch']:.1f}x the time; private memory "
+                f"{small['memory']:.0f} to {large['memory']:.0f} MB"
             )
 
 
@@ -96,7 +98,8 @@ def start(options):
     for workload in ("photos-gzip", "table-gzip", "photos", "table"):
         ShardSet.open(make(options.data, workload))
         print(
-            f"{workload}: first batch {in_new_process(make(options.data, workload), kind_of(workload), 'auto')['first']:.2f} s after imports"
+            f"{workload}: first batch "
+            f"{in_new_process(make(options.data, workload), kind_of(workload), 'auto')['first']:.2f} s after imports"
         )
     command = [sys.executable, "-m", "torchrec_io"]
     runs = [
@@ -129,7 +132,8 @@ def indexing(options):
         )
         ours, theirs = medians([index, yardstick])
         print(
-            f"{workload}: indexed in {ours:.3f} s, {theirs / ours:.2f}x the speed of {'ISA-L on every core' if 'gzip' in workload else 'cat'}"
+            f"{workload}: indexed in {ours:.3f} s, {theirs / ours:.2f}x the speed of "
+            f"{'ISA-L on every core' if 'gzip' in workload else 'cat'}"
         )
 
 
@@ -209,7 +213,8 @@ def planning(options):
             tracemalloc.start()
             plan()
             print(
-                f"10^9 records on 1,024 ranks, {name}, {when}: {seconds * 1000:.1f} ms, {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB"
+                f"10^9 records on 1,024 ranks, {name}, {when}: {seconds * 1000:.1f} ms, "
+                f"{tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB"
             )
             tracemalloc.stop()
 
@@ -258,7 +263,8 @@ def amplification(options):
         epoch_of(loader)()
         shards, (fetched, inflated) = loader.stream._reader.shards, np.sum(totals, axis=0)
         print(
-            f"{workload}: an epoch reads {fetched / sum(file.size for file in shards.files):.2f}x and inflates {inflated / shards.stream_bytes:.2f}x the data"
+            f"{workload}: an epoch reads {fetched / sum(file.size for file in shards.files):.2f}x and inflates "
+            f"{inflated / shards.stream_bytes:.2f}x the data"
         )
     deflate.inflate_range = inflate
 
@@ -274,7 +280,8 @@ def budget(options):
             [memory_megabytes([os.getpid()]) for _ in rio.RecordLoader(stream, 1)],
         )
     print(
-        f"200 episodes of 5 MB, 64 MiB window: memory grows by {max(used[:100]) - before:.0f} MB in the first half, {max(used[100:]) - before:.0f} MB in the second"
+        f"200 episodes of 5 MB, 64 MiB window: memory grows by {max(used[:100]) - before:.0f} MB in the first half, "
+        f"{max(used[100:]) - before:.0f} MB in the second"
     )
 
 

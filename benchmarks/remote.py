@@ -65,7 +65,8 @@ def measure(folder, epoch_for, medians):
             store.requests.value = store.bytes.value = 0
             local, remote = medians([epoch_for(folder), epoch], 5)
             print(
-                f"{name}: {local / remote:.0%} of the local rate, {store.requests.value / 5:.0f} requests and {store.bytes.value / 5 / size:.2f}x the bytes an epoch"
+                f"{name}: {local / remote:.0%} of the local rate, {store.requests.value / 5:.0f} requests and "
+                f"{store.bytes.value / 5 / size:.2f}x the bytes an epoch"
             )
         with mock.patch.dict(os.environ, TORCHREC_IO_DATA_CACHE=cache, TORCHREC_IO_DATA_CACHE_BYTES="1e9"):
             epoch = epoch_for("s3://photos/{0..3}.rec", index_dir=cache, **options)

@@ -49,7 +49,8 @@ def main(folder):
             optimizer.step()
     [test] = rio.RecordLoader(everything.select(held_out), 1000)
     print(
-        f"{len(everything.shards)} shards; held-out accuracy: {(predict(test).argmax(1) == test['rich']).float().mean():.1%}"
+        f"{len(everything.shards)} shards; held-out accuracy: "
+        f"{(predict(test).argmax(1) == test['rich']).float().mean():.1%}"
     )
 
 

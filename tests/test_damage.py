@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import logging
 import pickle
 import random
@@ -211,3 +212,15 @@ def test_a_pass_that_failed_does_not_look_finished(ten):
         next(batches)
     with pytest.raises(RuntimeError, match="ended with an error"):
         next(batches)
+
+
+def test_one_bad_read_while_indexing_is_not_remembered(ten, monkeypatch):
+    read_into, reads = LocalFile.read_into, itertools.count()
+
+    def flaky(self, offset, out, **options):
+        read_into(self, offset, out, **options)
+        out[SIZE] ^= next(reads) == 2  # after the sample and the sniff
+
+    monkeypatch.setattr(LocalFile, "read_into", flaky)
+    with pytest.warns(RuntimeWarning, match="Two reads"):
+        assert ids(rio.RecordDataset(ten, ID)) == list(range(10))

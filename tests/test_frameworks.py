@@ -119,7 +119,12 @@ def test_lightning_cli(numbered, tmp_path, monkeypatch):
         f"--trainer.default_root_dir={tmp_path}",
     ]
     cli = LightningCLI(
-        Recorder, RecordDataModule, args=arguments, trainer_defaults=QUIET, seed_everything_default=False
+        Recorder,
+        RecordDataModule,
+        args=arguments,
+        trainer_defaults=QUIET,
+        seed_everything_default=False,
+        save_config_callback=None,
     )
     assert sorted(cli.model.trained[0]) == [0, 1, 2, 3, 4]
     with pytest.raises(ValueError, match="not a spec"):

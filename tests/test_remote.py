@@ -91,7 +91,7 @@ def test_workers_make_their_own_clients(bucket, numbered, context):
 @pytest.mark.parametrize("scheme", ["s3", "http"])
 def test_with_failing_requests_two_ranks_get_the_batches_of_local_disk(bucket, numbered, monkeypatch, scheme):
     local, options = (
-        bucket.upload(numbered([300, 0, 200], padding=300)),
+        bucket.upload(numbered([1500, 0, 1000], padding=300)),
         {"shuffle": True, "order": "block", "shuffle_window": 30_000, "world_size": 2},
     )
     monkeypatch.setenv("TORCHREC_IO_TIMEOUT", "1")

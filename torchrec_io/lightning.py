@@ -80,7 +80,7 @@ class RecordDataModule(LightningDataModule):
         return IterableRecordDataset(source, features, **options)
 
     def _evaluation_loader(self, split: str) -> RecordLoader:
-        options = self._loader_options | {"drop_last": False, "batch_transform": None}
+        options: dict[str, Any] = self._loader_options | {"drop_last": False, "batch_transform": None}
         return RecordLoader(self._stream(split), self.eval_batch_size or self.batch_size, **options)
 
     def prepare_data(self) -> None:
@@ -94,7 +94,8 @@ class RecordDataModule(LightningDataModule):
         loaded, self._loaded = self._loaded, None
         if loaded and loaded["mid_epoch"] and loaded["global_batch_size"] != self._global_batch_size():
             raise StateError(
-                f"This checkpoint is from the middle of an epoch with {loaded['global_batch_size']} records a step, and "
+                f"This checkpoint is from the middle of an epoch with {loaded['global_batch_size']} "
+                "records a step, and "
                 f"this run has {self._global_batch_size()}. Lightning would miscount the rest of the epoch. Keep "
                 "batch_size times the number of devices the same, or resume from the end of an epoch."
             )

@@ -6,7 +6,8 @@ import itertools
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,8 @@ _MOST_DEFAULT_THREADS = 32
 _JOBS_AHEAD_PER_THREAD = 2
 
 
-class _TransformingCollate(NamedTuple):
+@dataclass
+class _TransformingCollate:
     """Lets a stock loader that is rebuilt from our attributes give the same batches."""
 
     collate_fn: Callable[[Any], Any]
@@ -109,7 +111,7 @@ class RecordLoader(DataLoader[Any]):
         batch_size = checked_count("batch_size", stream.batch_size if batch_size is None else batch_size, 1)
         collate_fn = kwargs.pop("collate_fn", None)
         if isinstance(collate_fn, _TransformingCollate):
-            collate_fn, batch_transform = collate_fn
+            batch_transform, collate_fn = collate_fn.batch_transform, collate_fn.collate_fn
         is_ours = collate_fn in (None, default_collate, stream.collate)
         self._own_collate_fn = None if is_ours else collate_fn
         collate_fn = stream.collate if is_ours else collate_fn

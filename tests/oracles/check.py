@@ -7,6 +7,7 @@ Each PYTHON is the command that starts an environment with that library; docs/de
 
 import argparse
 import io
+import itertools
 import json
 import shlex
 import subprocess
@@ -69,6 +70,12 @@ def tensorflow(python, folder):
     yield "payloads, plain, GZIP and ZLIB", found["payloads"] == [[payload.hex() for payload in PAYLOADS]] * 3
     yield "a SequenceExample", found["sample"] == sample | {"image": pixels.tolist(), "tensor": tensor.tolist()}
     yield "columns", found["table"] == {name: column.tolist() for name, column in table.items()}
+    for first, second in itertools.permutations(("tensorflow", "torchrec_io.features.messages as ours")):
+        script = f"import {first}, {second}; ours.message_class('Record'); tensorflow.train.Example()"
+        done = subprocess.run(
+            [*shlex.split(python), "-c", script], cwd=Path(rio.__file__).parent.parent, capture_output=True
+        )
+        yield f"importing {first.partition('.')[0]} first", done.returncode == 0
     for split, ids in zip(SPLITS, found["splits"], strict=True):
         yield f"TFDS split {split}", sorted(rio.from_tfds(folder / "tfds", split).column("id").tolist()) == ids
 
@@ -108,7 +115,7 @@ def main():
     for oracle in (oracle for oracle in oracles if pythons[oracle.__name__]):
         with tempfile.TemporaryDirectory() as folder:
             for what, equal in oracle(pythons[oracle.__name__], Path(folder)):
-                print(f"{oracle.__name__}: {what}: {'equal' if equal else 'DIFFERENT'}")
+                print(f"{oracle.__name__}: {what}: {'ok' if equal else 'FAILED'}")
                 failures += not equal
     return failures
 

@@ -9,7 +9,10 @@ from typing import Any
 from .. import __version__
 
 _EXAMPLES = {
-    None: "inspect 'train/*.tfrec'\nhead data-00000 -n 2\nverify train/ --images\nconvert table.csv out/data-%05d --records-per-shard 100000",
+    None: (
+        "inspect 'train/*.tfrec'\nhead data-00000 -n 2\nverify train/ --images\n"
+        "convert table.csv out/data-%05d --records-per-shard 100000"
+    ),
     "inspect": "inspect 'train/*.tfrec'\ninspect train.rec --json",
     "head": "head train/ -n 3\nhead data-00000 -n 1000 | jq .label",
     "show": "show train/ -o grid.png\nshow train.rec -n 36 --label label",

@@ -77,5 +77,6 @@ def run(options: Namespace) -> None:
         given["types"] = {name: kind for name, _, kind in (pair.rpartition("=") for pair in given["types"])}
     paths = convert(*arguments, options.out, **given)
     print(
-        f"Wrote {plural(len(paths), 'shard')}: {printable(paths[0])}{f' to {printable(paths[-1])}' if len(paths) > 1 else ''}"
+        f"Wrote {plural(len(paths), 'shard')}: "
+        f"{printable(paths[0])}{f' to {printable(paths[-1])}' if len(paths) > 1 else ''}"
     )

@@ -77,7 +77,8 @@ def _print_report(report: dict[str, Any]) -> None:
         shard["format"] + (f" ({shard['compression']})" if shard["compression"] else "") for shard in shards
     )
     print(
-        f"{plural(len(shards), 'shard')}, {', '.join(kinds)}, {plural(report['records'], 'record')}, {_size(report['bytes'])}"
+        f"{plural(len(shards), 'shard')}, {', '.join(kinds)}, {plural(report['records'], 'record')}, "
+        f"{_size(report['bytes'])}"
     )
     if len(shards) > 1:
         print(f"Records in a shard: {_span([min(counts := [shard['records'] for shard in shards]), max(counts)])}")

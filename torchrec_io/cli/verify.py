@@ -75,6 +75,7 @@ def run(options: Namespace) -> int:
                 problems += 1
                 print(printable(error))
     print(
-        f"Checked {plural(records, 'record')} in {plural(len(files), 'shard')}: {plural(problems, 'problem') if problems else 'all sound'}."
+        f"Checked {plural(records, 'record')} in {plural(len(files), 'shard')}: "
+        f"{plural(problems, 'problem') if problems else 'all sound'}."
     )
     return int(problems > 0)

@@ -194,7 +194,8 @@ class Stream(IterableDataset[Any]):
             source._shared.count_skip(worker)
             if source._max_errors is not None and source._shared.skipped > source._max_errors:
                 raise CorruptRecordError(
-                    f"More than max_errors={source._max_errors} records of this epoch are damaged. The latest: {message}"
+                    f"More than max_errors={source._max_errors} records of this epoch are damaged. "
+                    f"The latest: {message}"
                 )
             log.warning("Skipped %s", message.split(". Fetch or write")[0].splitlines()[0])
 
@@ -216,7 +217,8 @@ class Stream(IterableDataset[Any]):
             ranks.accelerate_is_sharding() or (self._made_for_accelerate and get_worker_info())
         ):
             raise RecordError(
-                f"Accelerate is sharding this stream, which already shards itself over {placement.world_size} ranks, so "
+                "Accelerate is sharding this stream, which already shards itself over "
+                f"{placement.world_size} ranks, so "
                 "most records would never be seen. Use a RecordLoader and leave it out of accelerator.prepare(), "
                 "or pass rank=0, world_size=1 to the stream and let Accelerate shard it."
             )

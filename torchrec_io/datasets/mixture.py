@@ -26,7 +26,7 @@ def _groups(labels: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _by_rank(cursor: Cursor) -> bool:
-    """Whether each rank mixes its own share of every source. Dealing slots in turn would scatter blocks over all ranks."""
+    """Whether each rank mixes its own share of every source. Dealing slots in turn would scatter the blocks."""
     return any(order.block_records for order in cursor.orders)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ class Decoded(NamedTuple):
     rows: Array | None  # with damage: the row of `batch` for each row of the request
 
 
-class _MessageParser(NamedTuple):
+@dataclass
+class _MessageParser:
     message_class: Any
 
     def __call__(self, payload: bytes) -> Any:
@@ -119,7 +121,8 @@ class Reader:
         columns = decode_payloads(self._schema, context, self.shards)
         for row, problem in context.bad_images.items():
             error = ImageError(
-                f"{self.shards.describe(int(numbers[row]))}: {problem}.\nIf the image is damaged, `torchrec-io verify --images` lists all such, and IterableRecordDataset(on_error='skip') reads past them."
+                f"{self.shards.describe(int(numbers[row]))}: {problem}.\nIf the image is damaged, `torchrec-io verify "
+                "--images` lists all such, and IterableRecordDataset(on_error='skip') reads past them."
             )
             damage[row if kept is None else int(kept[row])] = error
             rows = np.arange(len(numbers)) if rows is None else rows
@@ -149,7 +152,7 @@ class Reader:
             return Objects(results)
 
         def replaced(path: Path, column: Objects) -> Batch:
-            columns = {} if not path else {p: c for p, c in batch.columns.items()}
+            columns = batch.columns if path else {}
             return batch._replace(columns=columns | {path: column}, finished=batch.finished | {path})
 
         with generators_preserved() if seeded else contextlib.nullcontext():
@@ -181,7 +184,8 @@ class Reader:
             raise
 
 
-class _Values(NamedTuple):
+@dataclass
+class _Values:
     batch: Batch
     path: Path
 
@@ -193,7 +197,8 @@ class _NoSuchFeatureError(Exception):
     pass
 
 
-class _Inside(NamedTuple):
+@dataclass
+class _Inside:
     """Applies a function to one part of a sample."""
 
     path: Path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -115,6 +116,6 @@ def from_tfds(
     )
     dataset = (IterableRecordDataset if iterable else RecordDataset)(shards, features, **options)
     dataset.class_names = class_names
-    if all(before.stop == after.start for before, after in zip(ranges, ranges[1:], strict=False)):
+    if all(before.stop == after.start for before, after in itertools.pairwise(ranges)):
         return dataset.select(slice(ranges[0].start, ranges[-1].stop))
     return dataset.select(np.concatenate([np.arange(part.start, part.stop) for part in ranges]))

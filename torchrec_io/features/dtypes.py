@@ -30,7 +30,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def name_of(array: Array) -> str:
-    return (array.dtype.metadata or {}).get("name", array.dtype.name)
+    return array.dtype.metadata["name"] if array.dtype.metadata else array.dtype.name
 
 
 def bfloat16_to_float32(bits: Array) -> Array:

@@ -100,7 +100,7 @@ def _picture(value: Any, name: str, asked: bool) -> PIL.Image.Image | None:
 
 
 def _caption(sample: Mapping[str, Any], label: str | None, class_names: Sequence[str]) -> str:
-    value = sample[label] if label else next((value for name, value in sample.items() if _LABEL.search(name)), [])
+    value: Any = sample[label] if label else next((value for name, value in sample.items() if _LABEL.search(name)), [])
     items = np.ravel(as_array(value) if is_array(value) else np.array(value, object)).tolist()[:8]
     words = [
         class_names[int(item)] if isinstance(item, int | float) and item in range(len(class_names)) else item
@@ -110,10 +110,12 @@ def _caption(sample: Mapping[str, Any], label: str | None, class_names: Sequence
 
 
 def _boxes(sample: Mapping[str, Any], picture: PIL.Image.Image, order: str | None) -> Array:
-    edges = [next((as_array(value) for name, value in sample.items() if name.endswith(edge)), None) for edge in _EDGES]
+    edges: list[Any] = [
+        next((as_array(value) for name, value in sample.items() if name.endswith(edge)), None) for edge in _EDGES
+    ]
     boxes = np.zeros((0, 4))
     if all(edge is not None and edge.size == np.size(edges[0]) for edge in edges):
-        boxes = np.stack([np.ravel(edge) for edge in edges], axis=1)  # type: ignore[arg-type]
+        boxes = np.stack([np.ravel(edge) for edge in edges], axis=1)
     for name, value in sample.items():
         if _BOXES.search(name) and is_array(value) and (array := as_array(value)).size % 4 == 0:
             boxes = array.reshape(-1, 4)

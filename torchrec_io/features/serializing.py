@@ -46,12 +46,16 @@ def serialize_example(features: Mapping[Key, Any]) -> bytes:
 def _nulls(column: Any) -> Array:
     if isinstance(column, list):
         return np.array([value is None for value in column])
-    return np.ma.getmaskarray(column).any(axis=1) if np.ma.isMaskedArray(column) else np.zeros(len(column), bool)
+    return (
+        np.asarray(np.ma.getmaskarray(column).any(axis=1))
+        if np.ma.isMaskedArray(column)
+        else np.zeros(len(column), bool)
+    )
 
 
 def serialize_columns(columns: Mapping[Key, Any], rows: int) -> Spans:
     """One Example for each row of what `stored_columns` gives."""
-    sources, listed = [], {}
+    sources, listed = list[Any](), {}
     for key, column in columns.items():
         nulls = _nulls(column)
         if isinstance(column, list):

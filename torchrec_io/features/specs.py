@@ -23,7 +23,10 @@ NO_DEFAULT: Any = _Unset.NO_DEFAULT
 @dataclass(frozen=True, repr=False)
 class Spec:
     def __repr__(self) -> str:
-        given = [(field, getattr(self, field.name)) for field in sorted(fields(self), key=lambda field: field.kw_only)]
+        given = [
+            (field, getattr(self, field.name))
+            for field in sorted(fields(self), key=lambda field: field.kw_only is True)
+        ]
         changed = [f"{field.name}={value!r}" for field, value in given if repr(value) != repr(field.default)]
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -61,7 +64,7 @@ class StoredSpec(Spec):
 
     def _set_shape(self, shape: Any, *, names: bool = False) -> None:
         try:
-            sizes = [shape] if isinstance(shape, int | str) else list(shape)
+            sizes: list[Any] = [shape] if isinstance(shape, int | str) else list(shape)
             sizes = [
                 size if size is None or (names and isinstance(size, str)) else operator.index(size) for size in sizes
             ]

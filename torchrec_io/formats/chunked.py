@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..limits import INFLATED_BYTES, RECORD_BYTES
-from ..storage.files import ByteSource, MemorySource
+from ..storage.files import ByteSource, MemorySource, read
 from ..storage.spans import Array, Buffer, Spans, crc32c
 from .container import BadFrameError, Damage, Encoder, Framing, Layout, OffsetList, walk
 from .deflate import fast_zlib, thorough_zlib
 from .feeds import InflatingFeed, PlainFeed
-from .pieces import BadPieceError, Codec, Piece, Pieces, decode_piece
+from .pieces import BadPieceError, Codec, PackedStream, Piece, Pieces, decode_piece
 
 NAME = "chunked"
 FRAMING = Framing.CHUNKED
@@ -30,7 +30,7 @@ _HEADER = struct.Struct("<4sIIII")
 _COMPRESSORS = (None, "snappy", "gzip")
 _SNAPPY_STREAM = b"\xff\x06\0\0sNaPpY"
 _BEST_SNAPPY_RATIO = 32
-_WRITTEN_CHUNK_BYTES = 4 << 20
+_WRITTEN_CHUNK_BYTES, _USUAL_CHUNK_BYTES = 4 << 20, 64 << 20
 
 
 class _Chunk(NamedTuple):
@@ -96,12 +96,15 @@ def _unpack(stored: bytearray, compression: str | None, where: str) -> tuple[mem
             block = memoryview(stored)[piece.stored_start : piece.stored_stop]
             decode_piece(piece, block, b"", 0, out[piece.start : piece.stop])
         return out, pieces, b""
-    feed, body = InflatingFeed(MemorySource(stored), "gzip", lambda _: None), bytearray()
-    while len(view := feed.at(len(body), 1)):
-        INFLATED_BYTES.check(len(body) + len(view), where)
-        body += view
+    feed, body, size = InflatingFeed(MemorySource(stored), "gzip", lambda _: None), bytearray(), 0
+    while len(view := feed.at(size, 1)):
+        INFLATED_BYTES.check(size := size + len(view), where)
+        if size <= _USUAL_CHUNK_BYTES:  # a larger one gets its memory only once it is known to be within the limit
+            body += view
     if feed.fault:
         raise BadPieceError(feed.fault)
+    if len(body) < size:
+        body = read(PackedStream(MemorySource(stored), feed.pieces()))
     table, windows = feed.pieces()
     return memoryview(body), [Piece(*row) for row in table.tolist()], windows.data
 

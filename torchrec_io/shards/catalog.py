@@ -97,21 +97,31 @@ class Catalog:
             if not rebuild and (index := self._cached(file)):
                 advance(file.size)
                 return index
-            source = self.store(file).open(file)
-            sample = content_sample(source)
+            sample = content_sample(self.store(file).open(file))
             if not rebuild and (layout_and_format := self._beside(file, sample)):
                 layout, format = layout_and_format
                 advance(file.size)
             else:
-                container, compression = identify(source, self.format, self.compression)
-                format = container.NAME
-                if compression:
-                    layout = container.scan(source, compression, advance)
-                else:
-                    layout = layout_with_text_index(self.store(file), file, container, self.folder, advance)
+                layout, format = self._scan(file, advance)
+                if layout.damage:  # one bad read must not be remembered as damage
+                    first, (layout, format) = layout.damage, self._scan(file, lambda _: None)
+                    if layout.damage != first:
+                        warnings.warn(
+                            f"Two reads of {file.name} gave different bytes. "
+                            "Check this machine's disk, memory and network.",
+                            RuntimeWarning,
+                            stacklevel=2,
+                        )
                 _warn_if_shrunk(path, file, layout)
             self.save(file, format, layout, sample)
             return ShardIndex(*read_array_file(path))
+
+    def _scan(self, file: FileInfo, advance: Callable[[int], None]) -> tuple[Layout, str]:
+        source = self.store(file).open(file)
+        container, compression = identify(source, self.format, self.compression)
+        if compression:
+            return container.scan(source, compression, advance), container.NAME
+        return layout_with_text_index(self.store(file), file, container, self.folder, advance), container.NAME
 
     def _cached(self, file: FileInfo) -> ShardIndex | None:
         for path in self.index_paths(file):

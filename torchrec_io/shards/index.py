@@ -47,7 +47,7 @@ class ShardFacts(NamedTuple):
 
 
 class ShardIndex:
-    """Its methods raise BadIndexError. Index files are copied about with shards, so nothing in one is taken on trust."""
+    """Its methods raise BadIndexError. Index files travel with shards, so nothing in one is taken on trust."""
 
     def __init__(self, facts: dict[str, Any], arrays: dict[str, CheckedArray]) -> None:
         self.facts = ShardFacts.from_json(facts)

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import os
 import re
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -39,25 +40,32 @@ class FsspecClient:
     def __init__(self, path: str, options: Mapping[str, Any]) -> None:
         self._example, self._options = path, options
         self._made: Any = None
+        self._lock = threading.Lock()
 
     @property
     def _fs(self) -> Any:
-        if self._made is None:
-            try:
-                import fsspec
+        with self._lock:
+            if self._made is None:
+                self._made = self._connect()
+            return self._made
 
-                self._made = fsspec.core.url_to_fs(self._example, **{"skip_instance_cache": True, **self._options})[0]
-            except ImportError as error:
-                raise ImportError(
-                    f"URLs like {display_name(self._example)} need torchrec-io's extra 'remote', or another package: {error}"
-                ) from None
-        return self._made
+    def _connect(self) -> Any:
+        try:
+            import fsspec
+
+            return fsspec.core.url_to_fs(self._example, **{"skip_instance_cache": True, **self._options})[0]
+        except ImportError as error:
+            raise ImportError(
+                f"URLs like {display_name(self._example)} need torchrec-io's extra 'remote', or another "
+                f"package: {error}"
+            ) from None
 
     def _inner(self, path: str) -> str:
         return self._fs._strip_protocol(path.split("::")[0])
 
     def _file(self, path: str, details: Mapping[str, Any]) -> FileInfo | None:
-        version = next((str(details[field]) for field in _VERSION_FIELDS if details.get(field)), "")
+        version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
+        version = str(version.timestamp() if hasattr(version, "timestamp") else version)  # listings may give either
         return None if details["type"] == "directory" else FileInfo(path, int(details["size"]), version.strip('"'))
 
     def info(self, path: str) -> FileInfo | None:
@@ -105,13 +113,17 @@ class S3Client(FsspecClient):
         config = {"retries": {"total_max_attempts": 1}, "read_timeout": timeout_seconds(), "max_pool_connections": 32}
         super().__init__(path, {**options, "config_kwargs": config | dict(options.get("config_kwargs") or {})})
 
+    def _connect(self) -> Any:
+        fs = super()._connect()
+        fs.connect()  # now, under the lock: requests that start together would each make a session
+        return fs
+
     def _call(self, method: str, path: str, **arguments: Any) -> Any:
         from fsspec.asyn import sync
 
         bucket, key, _ = self._fs.split_path(path)
 
         async def call() -> Any:
-            await self._fs.set_session()
             client = await self._fs.get_s3(bucket)
             payer = {"RequestPayer": "requester"} if self._options.get("requester_pays") else {}
             encryption = {
@@ -209,5 +221,6 @@ def client_for(path: str, options: Mapping[str, Any]) -> FsspecClient:
     key = (os.getpid(), "/".join(outer.split("/")[:3]) + chain, repr(options))
     if key not in _clients:
         kinds = {"s3": S3Client, "s3a": S3Client, "http": HttpClient, "https": HttpClient}
-        _clients[key] = (FsspecClient if chain and "://" in chain else kinds.get(scheme, FsspecClient))(path, options)
+        kind = FsspecClient if "://" in chain else kinds.get(scheme, FsspecClient)
+        _clients.setdefault(key, kind(path, options))
     return _clients[key]

@@ -90,7 +90,8 @@ def _final_error(error: Exception, path: str, summary: str, attempts: int) -> Ex
     if status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
         return PermissionError(
             errno.EACCES,
-            f"Access to {name} was denied ({summary}). Check the credentials; a public bucket may need storage_options={{'anon': True}}",
+            f"Access to {name} was denied ({summary}). "
+            f"Check the credentials; a public bucket may need storage_options={{'anon': True}}",
         )
     tried = f" after {attempts} attempts. TORCHREC_IO_RETRIES sets how many are made" if attempts > 1 else ""
     return OSError(errno.EIO, f"A request for {name} failed ({summary}){tried}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ def shuffled(count: int, seed: int) -> Array:
 
 
 def convert_samples(
-    samples: Iterable[Any] | Any,
+    samples: Any,
     out: str | os.PathLike[str],
     *,
     names: Sequence[str] | None = None,
@@ -60,7 +60,7 @@ def convert_samples(
     """
     count = None
     with contextlib.suppress(TypeError):
-        count = len(samples)  # type: ignore[arg-type]
+        count = len(samples)
     if isinstance(samples, Mapping):
         raise TypeError("convert_samples takes samples. For a dict of columns, use convert_table.")
     if count is not None and not hasattr(samples, "__iter__"):
@@ -71,7 +71,8 @@ def convert_samples(
                 fields = names or getattr(sample, "_fields", ())
                 if len(fields) != len(sample):
                     raise FeatureError(
-                        f"Sample {number} has {len(sample)} unnamed parts. Pass as many names=, such as ['image', 'label']."
+                        f"Sample {number} has {len(sample)} unnamed parts. "
+                        "Pass as many names=, such as ['image', 'label']."
                     )
                 sample = dict(zip(fields, sample, strict=True))
             writer.write(sample)
@@ -122,11 +123,12 @@ def convert_records(
 ) -> list[str]:
     """Copy records into other shards: another format, compression, size or order. Returns the shards' paths.
 
-    `on_error="skip"` salvages the sound records of damaged shards and logs the others. Other options are RecordWriter's.
+    `on_error="skip"` salvages the sound records of damaged shards and logs the others. Other options are
+    RecordWriter's.
     """
     if on_error not in ("raise", "skip"):
         raise ValueError(f"on_error must be 'raise' or 'skip'; got {on_error!r}.")
-    storage = {name: options.get(name) for name in ("index_dir", "storage_options")}
+    storage: dict[str, Any] = {name: options.get(name) for name in ("index_dir", "storage_options")}
     shards = ShardSet.open(source, allow_damage=on_error == "skip", hide_bookkeeping=True, **storage)
     numbers = shuffled(shards.num_records, seed) if shuffle else range(shards.num_records)
     parts = (

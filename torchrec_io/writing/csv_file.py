@@ -88,7 +88,8 @@ class CsvFile:
                     if not line.isascii() and re.search("[\udc80-\udcff]", line):
                         raise self.error(
                             number,
-                            f"this is not {self._encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, as in encoding='cp1252' (--encoding)",
+                            f"this is not {self._encoding.removesuffix('-sig')} text. "
+                            "Save it as UTF-8, or name its encoding, as in encoding='cp1252' (--encoding)",
                         )
                     if "\0" in line:
                         raise self.error(number, "it holds a NUL byte, so it is damaged or not text")
@@ -137,7 +138,8 @@ class CsvFile:
         ):
             raise self.error(
                 line,
-                f"column {names.index('') + 1} has no name. Give it one; pandas leaves its index unnamed unless index=False",
+                f"column {names.index('') + 1} has no name. "
+                "Give it one; pandas leaves its index unnamed unless index=False",
             )
         self._unnamed = [place for place, name in enumerate(names) if not name]
         self._first_line = line + 1
@@ -152,7 +154,8 @@ class CsvFile:
             if len(cells) < width or any(cells[width:]) or any(cells[place] for place in self._unnamed):
                 raise self.error(
                     line,
-                    f"it has {plural(len(cells), 'cell')}, and the table has {plural(width, 'column')}. Complete or remove the line, or quote values that hold {self.delimiter!r}",
+                    f"it has {plural(len(cells), 'cell')}, and the table has {plural(width, 'column')}. "
+                    f"Complete or remove the line, or quote values that hold {self.delimiter!r}",
                 )
             cells = (
                 [cell for place, cell in enumerate(cells[:width]) if place not in self._unnamed]

@@ -48,7 +48,8 @@ class TypedColumns:
         for name, kind in types.items():
             if name not in table.names or kind not in TYPES:
                 raise ValueError(
-                    f"types needs columns among {printable(table.names)} and types among {list(TYPES)}; got {name!r}: {kind!r}."
+                    f"types needs columns among {printable(table.names)} and types among {list(TYPES)}; got "
+                    f"{name!r}: {kind!r}."
                 )
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
@@ -74,18 +75,22 @@ class TypedColumns:
             return "text"  # leading zeros mark codes, such as postcodes
         doubts = {
             "text": "among numbers. Correct it, or list it in missing= (--missing)",
-            "formatted": "which is no plain number. Remove units and separators; for decimal commas pass decimal=',' (--decimal)",
+            "formatted": (
+                "which is no plain number. Remove units and separators; for decimal commas pass decimal=',' (--decimal)"
+            ),
         }
         if self._table.delimiter == ";" and not self._decimal and not counts["float"]:
             doubts["grouped"] = (
-                "where the point may mark decimals or thousands. Say which mark is the decimal one with decimal= (--decimal)"
+                "where the point may mark decimals or thousands. "
+                "Say which mark is the decimal one with decimal= (--decimal)"
             )
         for kind, problem in doubts.items():
             if counts[kind]:
                 line, cell = evidence.first[kind]
                 raise self._table.error(
                     line,
-                    f"column {name!r} holds {cell[:60]!r}, {problem}. To keep the column as text, pass types={{{name!r}: 'text'}} (--type)",
+                    f"column {name!r} holds {cell[:60]!r}, {problem}. "
+                    f"To keep the column as text, pass types={{{name!r}: 'text'}} (--type)",
                 )
         return "float" if counts["float"] or counts["grouped"] else "int"
 
@@ -111,5 +116,6 @@ class TypedColumns:
         name = self._table.names[place]
         raise self._table.error(
             line,
-            f"column {name!r} holds {cell[:60]!r}, which is no {'float' if kind == 'float' else 'int64'}. Correct it, or pass types={{{name!r}: 'text'}} (--type)",
+            f"column {name!r} holds {cell[:60]!r}, which is no {'float' if kind == 'float' else 'int64'}. "
+            f"Correct it, or pass types={{{name!r}: 'text'}} (--type)",
         )

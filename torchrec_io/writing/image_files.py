@@ -140,11 +140,13 @@ def convert_image_folders(
                 others.append(path)
     if not items:
         raise RecordError(
-            f"{display_name(str(root))} has no class folders with images. Expected files such as cats/1.jpg; for a flat folder, give a CSV of labels."
+            f"{display_name(str(root))} has no class folders with images. "
+            "Expected files such as cats/1.jpg; for a flat folder, give a CSV of labels."
         )
     if others:
         warnings.warn(
-            f"Left out {plural(len(others), 'file')} that are no images of a class, such as {display_name(str(others[0]))}.",
+            f"Left out {plural(len(others), 'file')} that are no images of a class, such as "
+            f"{display_name(str(others[0]))}.",
             stacklevel=2,
         )
     items = [items[index] for index in shuffled(len(items), seed)] if shuffle else items
@@ -233,7 +235,8 @@ def convert_labeled_images(
         raise ValueError(f"folds and shards_per_fold must be at least 1; got {folds} and {shards_per_fold}.")
     if folds > 1 and "{fold}" not in pattern:
         raise ValueError(
-            f"Several folds need a place for their number, as in 'fold_{{fold}}_shard_%d'; got {display_name(pattern)!r}."
+            f"Several folds need a place for their number, as in 'fold_{{fold}}_shard_%d'; got "
+            f"{display_name(pattern)!r}."
         )
     table = CsvFile(labels, delimiter=delimiter, encoding=encoding)
     places = _column(table, image_column, 0, "image_column"), _column(table, label_column, 1, "label_column")

@@ -49,14 +49,16 @@ def _check_floats(table: CsvFile, name: str, lines: list[int], values: list[floa
         except BadValueError:
             raise table.error(
                 lines[row],
-                f"column {name!r} holds {values[row]!r}, which float32 cannot hold. Pass types={{{name!r}: 'text'}} (--type) to keep it, or 'float' to round it",
+                f"column {name!r} holds {values[row]!r}, which float32 cannot hold. "
+                f"Pass types={{{name!r}: 'text'}} (--type) to keep it, or 'float' to round it",
             ) from None
 
 
 def _frame_column(series: Any) -> Any:
     if series.dtype.kind in "mM":
         raise FeatureError(
-            f"The column {series.name!r} holds times, which have no stored form. Convert it with .astype('int64') or .astype(str)."
+            f"The column {series.name!r} holds times, which have no stored form. "
+            "Convert it with .astype('int64') or .astype(str)."
         )
     if series.dtype.kind in "iub" and not series.hasnans:
         return np.asarray(series)

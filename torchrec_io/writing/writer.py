@@ -120,7 +120,7 @@ class RecordWriter:
             self._flush()
 
     def write_columns(self, columns: Mapping[str, Any]) -> None:
-        """Write one record for each row of equally long arrays, tensors or lists. Far faster than `write` for tables."""
+        """Write one record for each row of equally long arrays, tensors or lists. For tables it is far faster."""
         self._check_open()
         flat = flat_names(dict(columns.items()))
         lengths = {name: len(column) for name, column in flat.items()}
@@ -242,7 +242,8 @@ class RecordWriter:
         if in_the_way and not self._overwrite:
             raise FileExistsError(
                 errno.EEXIST,
-                f"{display_name(in_the_way[0])} exists. Choose another name, or pass overwrite=True (--overwrite) to replace it",
+                f"{display_name(in_the_way[0])} exists. "
+                "Choose another name, or pass overwrite=True (--overwrite) to replace it",
             )
         if os.path.isdir(self._pattern):
             raise IsADirectoryError(
@@ -264,7 +265,8 @@ class RecordWriter:
         is_image = is_mxnet_image(features) and self._writes_images is not False
         if self._writes_images and not is_image:
             raise FeatureError(
-                "the records before it are MXNet image records, which hold an encoded 'image', a 'label' and an 'id' only."
+                "the records before it are MXNet image records, which hold an encoded 'image', a 'label' "
+                "and an 'id' only."
             )
         payload = serialize_mxnet_image(features, self._count) if is_image else serialize_example(features)
         self._writes_images = is_image

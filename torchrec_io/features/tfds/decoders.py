@@ -190,8 +190,8 @@ class LeafDecoder(Decoder):
         return (
             arrays
             if None in leaf.shape
-            else np.array(arrays, numpy_dtype(leaf.dtype)).reshape(len(arrays), *map(int, leaf.shape))
-        )  # type: ignore[arg-type]
+            else np.array(arrays, numpy_dtype(leaf.dtype)).reshape(len(arrays), *(size or 0 for size in leaf.shape))
+        )
 
     def _array(self, data: memoryview, shape: Sequence[int | None]) -> Array:
         raw = np.frombuffer(_inflate(data) if self.leaf.encoding == "zlib" else data, np.uint8).copy()

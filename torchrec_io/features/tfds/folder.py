@@ -69,7 +69,8 @@ class Folder:
         if file_format != "tfrecord":
             kind = {"array_record": "ArrayRecord", "parquet": "Parquet"}.get(str(file_format), printable(file_format))
             raise RecordError(
-                f"{self.name} holds {kind} files ({file_format!r}), not TFRecords. Prepare it again with file_format='tfrecord'."
+                f"{self.name} holds {kind} files ({file_format!r}), not TFRecords. "
+                "Prepare it again with file_format='tfrecord'."
             )
 
     def _only_version(self) -> str:

@@ -1,0 +1,56 @@
+"""What a release wrote must open in every later one. Never change or remake the files in fixtures/: add a folder."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import FIXTURES, ID, KINDS, ids
+from torchvision.transforms import v2
+
+import torchrec_io as rio
+from torchrec_io.datasets.fusion import fuse
+from torchrec_io.formats.registry import CONTAINERS
+from torchrec_io.images.geometry import plan_views
+from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, Order, Placement
+
+V1 = FIXTURES / "v1"
+pytestmark = pytest.mark.usefixtures("both_paths")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_shards_open_with_their_index_and_without(tmp_path, monkeypatch, kind):
+    assert ids(rio.RecordDataset(shutil.copy(V1 / kind, tmp_path), ID)) == list(range(40))
+    for container in CONTAINERS.values():
+        monkeypatch.delattr(container, "scan")
+    assert ids(rio.RecordDataset(V1 / kind, ID)) == list(range(40))
+
+
+def loader_for(case):
+    streams = [rio.IterableRecordDataset(V1 / kind, ID, shuffle=True, **case["options"]) for kind in case["sources"]]
+    return rio.RecordLoader(rio.mix(streams, [3, 1], epoch_size=50, seed=2) if len(streams) > 1 else streams[0], 4)
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((V1 / "loaders.json").read_text()), ids=lambda case: "+".join(case["sources"])
+)
+def test_a_seed_keeps_its_order_and_a_state_its_place(case):
+    loader = loader_for(case)
+    assert ids(loader) == case["epoch 0"]
+    loader.load_state_dict(case["state"])
+    assert ids(loader) == case["after the state"]
+
+
+def test_large_permutations_and_augmentation_seeds_stay():
+    order, placement = Order(10**9, 7, True, "pad"), Placement(3, 8)
+    blocks = order.in_blocks(650, DEFAULT_WINDOW_BYTES)
+    seeds = rio.IterableRecordDataset(V1 / "plain", ID, seed=1, transform={"id": lambda _: torch.initial_seed()})
+    crop = fuse(rio.Image(), v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip()]))[0]
+    found = {
+        "global": order.share(2, (), placement).slots(np.arange(8))[0].tolist(),
+        "block": next(blocks.share(2, ((5, 1000),), placement).windows()).indexes[:8].tolist(),
+        "transform seeds": [sample["id"] for sample in seeds][:4],
+        "crops": plan_views(np.array([[375, 500]] * 2), crop, np.array([1, 2], np.uint64)).table().tolist(),
+    }
+    assert found == json.loads((V1 / "vectors.json").read_text())
