@@ -198,3 +198,10 @@ def test_salvage(tmp_path, caplog):
         4,
     ]
     assert "record 2" in caplog.text
+
+
+def test_a_row_of_units_is_an_error_or_a_warning(tmp_path):
+    with pytest.raises(rio.RecordError, match="line 2: column 'age' holds 'years'"):
+        convert_text(tmp_path, TABLE.replace("\n", "\nyears,,EUR,\n", 1))
+    with pytest.warns(UserWarning, match="line 2 holds no values"):
+        convert_text(tmp_path, TABLE.replace("\n", "\n-,,-,\n", 1))

@@ -42,6 +42,11 @@ class _Window:
         self._unasked = deque(self._fetch.runs)
         self._reads: list[Future[None]] = []
 
+    def rows_of(self, positions: Array) -> Array:
+        first = self.positions[0]
+        has_gaps = self.positions[-1] - first >= len(self.positions)
+        return self.positions.searchsorted(positions) if has_gaps else positions - first
+
     def ask(self, share: float) -> None:
         while self._pool and self._unasked and len(self._reads) < math.ceil(share * len(self._fetch.runs)):
             self._reads.append(self._pool.submit(self._fetch.read, self._unasked.popleft()))
@@ -100,7 +105,7 @@ class BlockFeed:
             assert window
             inside = int(positions.searchsorted(window.positions[-1], "right"))
             if inside:
-                parts.append((window, window.positions.searchsorted(positions[:inside])))
+                parts.append((window, window.rows_of(positions[:inside])))
                 window.ask(1)
             if len(positions := positions[inside:]):
                 self._windows.popleft()

@@ -32,7 +32,7 @@ class Fetch:
     """Plans the reads for some records. Each of `runs` must then go through `read`, on any thread, in any order."""
 
     def __init__(self, shards: ShardSet, numbers: Array, *, in_stored_order: bool = False) -> None:
-        self._shards, located = shards, shards.located
+        self._shards, self._asked, located = shards, numbers, shards.located
         self._rows: Array | None = None  # where each record is, if they were sorted
         if (in_stored_order or not located.all_direct) and len(numbers) > 1:
             order = np.argsort(numbers)
@@ -61,8 +61,9 @@ class Fetch:
 
     def payloads(self, rows: slice | Array = slice(None)) -> Payloads:
         where = rows if self._rows is None else self._rows[rows]
-        contents = self._shards.located.contents[self._places.shards[where]]
-        payloads = Payloads(self._spans.take(where), self._numbers[where], contents, self._damage)
+        numbers, located = self._asked[rows], self._shards.located
+        contents = located.contents[self._places.shards[slice(len(numbers)) if located.one_content else where]]
+        payloads = Payloads(self._spans.take(where), numbers, contents, self._damage)
         return payloads.take(slice(None)) if self._damage else payloads
 
     def read(self, run: slice) -> None:

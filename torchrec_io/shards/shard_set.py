@@ -62,6 +62,7 @@ class _Located:
         np.add.at(self.counts, self.run_shards, counts)
         self.framings = np.array([CONTAINERS[facts.format].FRAMING for facts in table.shards], np.uint8)
         self.contents = np.array([facts.content for facts in table.shards], np.uint8)
+        self.one_content = len(set(self.contents.tolist())) == 1
         self.direct = np.array([not (a.packed or is_url(b.path)) for a, b in zip(table.shards, files, strict=True)])
         self.all_direct = bool(self.direct[self.counts > 0].all())
 

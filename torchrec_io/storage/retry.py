@@ -48,6 +48,8 @@ def _causes(error: Any) -> Iterator[Any]:
 def _status(error: Exception) -> tuple[int | None, str]:
     """The HTTP status and the service's own code."""
     for cause in _causes(error):
+        if "Payload" in type(cause).__name__:  # aiohttp gives a short body the code 400
+            break
         if isinstance(response := getattr(cause, "response", None), Mapping):
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code", "")
         for status in (getattr(cause, "status", None), getattr(cause, "code", None)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -55,15 +56,20 @@ class TypedColumns:
             raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
         self._table, self._missing, self._decimal = table, {"", *missing}, decimal
         evidence = {place: _Evidence() for place, name in enumerate(table.names) if name not in types}
-        self.rows = 0
+        self.rows, first = 0, None
         for line, cells in table:
             self.rows += 1
+            first = first or (line, cells)
             for place, column in evidence.items():
                 if cells[place] not in self._missing:
                     column.add(line, cells[place], self._as_number(cells[place]))
-        if not self.rows:
+        if first is None:
             raise table.error(None, "it has a header and no rows")
         self.types = [types.get(name) or self._infer(name, evidence[place]) for place, name in enumerate(table.names)]
+        if all(cell in self._missing or cell.lower() in _NO_NUMBER for cell in first[1]):
+            warnings.warn(
+                f"{table.name}, line {first[0]} holds no values. If it is a row of units, remove it.", stacklevel=3
+            )
 
     def _as_number(self, cell: str) -> str:
         return cell.replace(".", " ").replace(",", ".") if self._decimal == "," else cell
