@@ -315,6 +315,22 @@ def test_batches_are_never_overwritten(numbered):
     assert len(set(ids(batches[1:])) - {-1}) == 8900
 
 
+@pytest.mark.parametrize("loader", [rio.RecordLoader, DataLoader])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_reused_memory_never_shows_in_a_batch_that_is_kept(tmp_path, loader, workers):
+    """Wide rows take recycled arrays, and from workers shared slots, which growing batches outgrow."""
+    with rio.RecordWriter(tmp_path / "a") as writer:
+        for number in range(1500):
+            writer.write({"wide": np.full(5000, number, np.float32), "ids": np.full(number, number)})
+    stream = rio.IterableRecordDataset(tmp_path, {"wide": rio.Float((5000,)), "ids": rio.Int64((None,))}, batch_size=10)
+    batches = loader(stream, 10, num_workers=workers)
+    for _ in range(2):
+        kept = [(step, batch["wide"][-1], batch["ids"]) for step, batch in enumerate(batches) if step % 40 < 2]
+        for step, row, (values, lengths) in kept:
+            assert (row == 10 * step + 9).all() and (values[-1] == lengths[-1]).all() and lengths[-1] == 10 * step + 9
+        assert len(kept) == 8
+
+
 def test_ranks_come_from_the_environment_late(numbered, monkeypatch):
     source = numbered([9])
     stream = stream_of(source, shuffle=False)

@@ -18,7 +18,8 @@ from ..shards.sources import Source
 from ..storage.files import public_url
 from ..storage.spans import Array, offsets_of
 from ..storage.threads import ordered_map, usable_cores
-from .collation import collate_samples, ready_to_send
+from .collation import collate_samples
+from .handover import ready_to_send
 from .reader import Reader
 
 Self = TypeVar("Self", bound="RecordSource")

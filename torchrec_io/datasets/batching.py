@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 from torch.utils.data import Dataset
 
 from ..order.permutation import Use, derive_key
-from .collation import ready_to_send
 from .devices import pinned
+from .handover import ready_to_send
 from .iteration import Stream
 from .jobs import DecodedJob, Draw, FinishedJob, Loss, decode_job
 from .randomness import generators_preserved, seed_generators

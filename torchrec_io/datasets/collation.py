@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ..errors import FeatureError
 from ..features.columns import Dense, Jagged, Path, Rule, nest
 from ..storage.spans import Array, offsets_of
-from .samples import Batch, LazySample, Rules, Sample, act_as_dict_in_pytrees, to_tensor
-
-_LARGEST_PIPED = 256 << 10
+from .handover import ready_to_send
+from .samples import Batch, LazySample, Rules, Sample, as_bits, to_tensor
 
 
 class Padded(NamedTuple):
@@ -49,17 +47,11 @@ def _variable(values: torch.Tensor, lengths: Array, rule: Rule, axis: int = 0) -
         # NumPy copies on this thread alone, where torch would start a team of its own beside each of ours.
         padded = torch.empty(shape, dtype=values.dtype, device="cpu")
         cells, items, filler = (
-            _as_bytes(t) for t in (padded, values, torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu"))
+            as_bits(t) for t in (padded, values, torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu"))
         )
         cells[...] = filler[0]
         cells[np.arange(width) < lengths[:, None]] = items
     return Padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)))
-
-
-def _as_bytes(tensor: torch.Tensor) -> Array:
-    """A NumPy view that works for every dtype."""
-    same_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    return tensor.detach().view(same_size.get(tensor.element_size(), tensor.dtype)).numpy()
 
 
 def _collate_tensors(tensors: list[torch.Tensor], rule: Rule) -> Any:
@@ -164,51 +156,9 @@ def collate_samples(samples: Sequence[Any], rules: Rules) -> Any:
     return _collate_values(list(samples), rules, ())
 
 
-class _Piped:
-    """Crosses from a worker inside the message. A small tensor costs far less that way than in shared memory."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        tensor = self.tensor
-        return _unpipe, (_as_bytes(tensor.contiguous()).tobytes(), tensor.dtype, tuple(tensor.shape))
-
-
-def _unpipe(data: bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.from_numpy(np.frombuffer(data, np.uint8).copy()).view(dtype).reshape(shape)
-
-
-def _for_pipe(value: Any) -> Any:
-    if type(value) in (Padded, Ragged):
-        return type(value)(*map(_for_pipe, value))
-    if type(value) is dict:
-        return {name: _for_pipe(item) for name, item in value.items()}
-    plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided and not value.requires_grad
-    return _Piped(value) if plain and 0 < value.nbytes <= _LARGEST_PIPED else value
-
-
-class WorkerBatch(dict[str, Any]):
-    """A batch in a worker. It arrives as a plain dict."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (_for_pipe(dict(self)),)
-
-    def __copy__(self) -> WorkerBatch:
-        return WorkerBatch(self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
-        return copy.deepcopy(dict(self), memo)
-
-
-def ready_to_send(batch: Any) -> Any:
-    return WorkerBatch(batch) if type(batch) is dict and get_worker_info() else batch
-
-
 def _default_collate_hook(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> Any:
     first = samples[0]
     return ready_to_send(collate_samples(samples, first._batch.rules if type(first) is LazySample else first._rules))
 
 
-act_as_dict_in_pytrees(WorkerBatch)
 default_collate_fn_map[Sample] = default_collate_fn_map[LazySample] = _default_collate_hook

@@ -28,6 +28,12 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def as_bits(tensor: torch.Tensor) -> np.ndarray:
+    """A NumPy view that works for every dtype."""
+    same_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.detach().view(same_size.get(tensor.element_size(), tensor.dtype)).numpy()
+
+
 @functools.cache
 def _image_type() -> type[torch.Tensor]:
     from torchvision import tv_tensors  # takes seconds, and tables never need it

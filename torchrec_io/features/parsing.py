@@ -16,6 +16,7 @@ from ..formats.sniffing import image_format
 from ..shards.fetch import column_reader
 from ..shards.payloads import Payloads
 from ..shards.shard_set import ShardSet
+from ..storage.recycling import Recycler
 from ..storage.spans import Array, Buffer, Spans
 from .messages import BadPayloadError
 from .stored import Key, Kind, Values, describe_values, kind_of, stored_features
@@ -57,6 +58,7 @@ class Parser:
                 passes.append({})
             passes[-1][request.key] = index
         self._passes = [[_native_request(self.requests[index]) for index in part.values()] for part in passes if part]
+        self._recyclers = [Recycler() for _ in requests]
         self._only_fixed_numbers = len(self._passes) == 1 and all(
             kind != Kind.BYTES and width >= 0 for _, kind, width in requests
         )
@@ -69,7 +71,9 @@ class Parser:
     def parse_from_files(self, shards: ShardSet, numbers: Array) -> list[Stored] | None:
         """The fastest way, for fixed numbers of numbers. None if it does not apply, or meets anything unusual."""
         fill = column_reader(shards, numbers) if self._only_fixed_numbers else None
-        return None if fill is None else _fill_natively(fill, len(numbers), b"", self._passes[0], False)
+        return (
+            None if fill is None else _fill_natively(fill, len(numbers), b"", self._passes[0], self._recyclers, False)
+        )
 
     def parse_natively(self, payloads: Payloads, *, no_other_keys: bool = False) -> list[Stored] | None:
         if not _native.records:
@@ -78,7 +82,14 @@ class Parser:
         fill = functools.partial(_native.records.parse_columns, *payloads.spans, payloads.contents)
         for requests in self._passes:
             if (
-                parsed := _fill_natively(fill, len(payloads.numbers), payloads.spans.data, requests, no_other_keys)
+                parsed := _fill_natively(
+                    fill,
+                    len(payloads.numbers),
+                    payloads.spans.data,
+                    requests,
+                    self._recyclers[len(columns) :],
+                    no_other_keys,
+                )
             ) is None:
                 return None
             columns += parsed
@@ -99,9 +110,13 @@ def _fill_natively(
     rows: int,
     data: Buffer,
     requests: list[tuple[bytes, Kind, bool, int]],
+    recyclers: list[Recycler],
     no_other_keys: bool,
 ) -> list[Stored] | None:
-    values = [np.empty(rows * width, _DTYPES[kind]) if width >= 0 else None for _, kind, _, width in requests]
+    values = [
+        recycler.empty(rows * width, _DTYPES[kind]) if width >= 0 else None
+        for (_, kind, _, width), recycler in zip(requests, recyclers, strict=False)
+    ]
     steps: list[Array | None] = [None] * len(requests)
     counts, totals = np.zeros((len(requests), rows), np.int32), np.empty((len(requests), 3), np.int64)
     output = (requests, values, steps, counts, totals, no_other_keys)

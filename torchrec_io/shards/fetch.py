@@ -24,7 +24,7 @@ from .payloads import Payloads
 from .shard_set import Places, ShardSet
 
 _WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another request or seek point
-_LONGEST_READ = 8 << 20
+_LONGEST_READ = 6 << 20
 _FRAME_SLACK = 32
 
 

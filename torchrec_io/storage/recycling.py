@@ -1,0 +1,49 @@
+"""Large arrays without the page faults of new memory."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from .spans import Array
+
+_SMALLEST_BYTES, _KEPT = 32 << 10, 8
+
+
+def _references(arrays: deque[Array]) -> int:
+    return sys.getrefcount(arrays[0])
+
+
+_UNUSED = _references(deque([np.empty(1)]))
+
+
+class Recycler:
+    """Hands out an array again only when no view or tensor of it is left, so nobody can see it change."""
+
+    def __init__(self) -> None:
+        self._arrays: deque[Array] = deque(maxlen=_KEPT)
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recycler, ()
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
+        size = count * dtype.itemsize
+        # Never waiting for the lock also makes a fork safe.
+        if size < _SMALLEST_BYTES or not self._lock.acquire(blocking=False):
+            return np.empty(count, dtype)
+        try:
+            for _ in range(len(self._arrays)):
+                is_free = _references(self._arrays) == _UNUSED and size <= len(self._arrays[0]) <= 4 * size
+                self._arrays.rotate(-1)
+                if is_free:
+                    break
+            else:
+                self._arrays.append(np.empty(size, np.uint8))
+            return np.ndarray(count, dtype, self._arrays[-1])
+        finally:
+            self._lock.release()
