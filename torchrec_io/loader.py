@@ -208,7 +208,7 @@ class RecordLoader(DataLoader[Any]):
         if not self.num_workers:
             sources = self.stream._sources
             job_bytes = self.stream._job_records(self._batch_size) * max(source._record_bytes for source in sources)
-            affordable = min(source._budget for source in sources) // job_bytes
+            affordable = min(source._budget for source in sources) // 4 // job_bytes
             return run_on_threads(
                 batcher, jobs, pools.compute, max(min(_JOBS_AHEAD_PER_THREAD * self._threads() + 1, affordable), 2)
             )

@@ -49,6 +49,8 @@ size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *che
         const uint8_t *frame = frames->data + frames->starts[i];
         uint64_t size = frames->sizes[i], header = FRAME[framing].header;
         uint64_t length = size >= header ? stated_length(framing, frame) : UINT64_MAX;
+        /* In a plain file, a chunk's last frame runs on over the next chunk's header. */
+        if (framing == FRAMING_CHUNKED && length <= size && size == length + 24 && load32(frame + 4 + length) == 0x01020304) size -= 20;
         bool sound = length <= size && frame_size(framing, length) == size;
         if (sound && verify && framing == FRAMING_TFRECORD)
             sound = masked_crc(frame + header, length) == load32(frame + header + length);

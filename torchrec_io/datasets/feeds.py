@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
 import numpy as np
 
 from ..order.shares import BlockShare, GlobalShare
-from ..shards.fetch import Fetch, split_by_bytes
+from ..shards.fetch import Fetch, WindowTooLargeError, split_by_bytes
 from ..shards.payloads import Payloads
 from ..shards.selection import Selection
 from ..shards.shard_set import ShardSet
@@ -36,9 +36,9 @@ class GlobalFeed:
 
 
 class _Window:
-    def __init__(self, shards: ShardSet, positions: Array, numbers: Array, valid: bool, pool: Executor | None) -> None:
+    def __init__(self, fetch: Fetch, positions: Array, numbers: Array, valid: bool, pool: Executor | None) -> None:
         self.positions, self.numbers, self.valid = positions, numbers, valid
-        self._fetch, self._pool = Fetch(shards, numbers, in_stored_order=True), pool
+        self._fetch, self._pool = fetch, pool
         self._unasked = deque(self._fetch.runs)
         self._reads: list[Future[None]] = []
 
@@ -85,11 +85,17 @@ class BlockFeed:
                 kept = self._wanted(positions)
                 positions, indexes = positions[kept], indexes[kept]
             numbers = self._selection.at(indexes)
-            # Windows are cut by the mean record size. One that turns out far larger is read in parts.
-            most_bytes = self._window_bytes * 5 // 4
-            fits = len(numbers) and self._shards.locate(np.sort(numbers)).sizes.sum() <= most_bytes
-            for part in [slice(None)] if fits else split_by_bytes(self._shards, numbers, most_bytes):
-                yield _Window(self._shards, positions[part], numbers[part], valid, self._pool)
+            for part, fetch in self._fetches(numbers):
+                yield _Window(fetch, positions[part], numbers[part], valid, self._pool)
+
+    def _fetches(self, numbers: Array) -> Iterable[tuple[slice, Fetch]]:
+        """Windows are cut by the mean record size. One that turns out far larger is read in parts."""
+        most_bytes = self._window_bytes * 5 // 4
+        try:
+            return [(slice(None), Fetch(self._shards, numbers, window_bytes=most_bytes))] if len(numbers) else []
+        except WindowTooLargeError:
+            parts = split_by_bytes(self._shards, numbers, most_bytes)
+            return ((part, Fetch(self._shards, numbers[part], window_bytes=most_bytes)) for part in parts)
 
     def _window(self, place: int) -> _Window | None:
         assert self._upcoming

@@ -15,7 +15,7 @@ from .zstream import ZStream
 # The most that a random read inflates in vain. A seek point costs up to 32 KiB of index.
 SEEK_POINT_SPACING = 512 << 10
 GZIP_MAGIC = b"\x1f\x8b\x08"
-_LOCAL_READ, _REMOTE_READ, _SMALL_READ = 512 << 10, 16 << 20, 4096
+_LOCAL_READ, _REMOTE_READ, _SMALL_READ = 2 << 20, 16 << 20, 4096
 
 
 class Feed(Protocol):

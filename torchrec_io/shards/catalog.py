@@ -15,12 +15,12 @@ from ..formats.registry import CONTAINERS, identify
 from ..storage.cache import atomic_write, exclusive, remove_older_than, writable_folder
 from ..storage.files import FileInfo, Store, content_sample, find_file, is_url, public_url, read, store_for
 from ..storage.progress import Progress
-from ..storage.threads import REMOTE_THREADS, ordered_map, usable_cores
+from ..storage.threads import ordered_map, usable_cores
 from .array_file import BadIndexError, parse_array_file, read_array_file
 from .index import ShardFacts, ShardIndex, write_index
 from .text_index import layout_with_text_index
 
-_MAX_LOCAL_THREADS = 16
+_MOST_THREADS = 16
 
 
 def index_beside(path: str) -> str:
@@ -66,7 +66,7 @@ class Catalog:
         return index
 
     def index_all(self, files: Sequence[FileInfo], *, rebuild: bool = False) -> list[ShardFacts]:
-        threads = REMOTE_THREADS if any(is_url(f.path) for f in files) else min(usable_cores(), _MAX_LOCAL_THREADS)
+        threads = _MOST_THREADS if any(is_url(f.path) for f in files) else min(usable_cores(), _MOST_THREADS)
         with Progress("Indexing shards (once)", sum(file.size for file in files)) as progress:
 
             def facts(file: FileInfo, wait: bool) -> ShardFacts | None:

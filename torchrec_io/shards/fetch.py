@@ -17,6 +17,7 @@ from ..formats.registry import CONTAINERS
 from ..limits import RECORD_BYTES
 from ..storage.files import FileChangedError
 from ..storage.local import LocalFile
+from ..storage.recycling import returnable
 from ..storage.spans import Array, Spans, offsets_of
 from ..storage.threads import REMOTE_THREADS, ordered_map
 from .array_file import BadIndexError
@@ -28,13 +29,20 @@ _LONGEST_READ = 6 << 20
 _FRAME_SLACK = 32
 
 
-class Fetch:
-    """Plans the reads for some records. Each of `runs` must then go through `read`, on any thread, in any order."""
+class WindowTooLargeError(Exception):
+    pass
 
-    def __init__(self, shards: ShardSet, numbers: Array, *, in_stored_order: bool = False) -> None:
+
+class Fetch:
+    """Plans the reads for some records. Each of `runs` must then go through `read`, on any thread, in any order.
+
+    A shuffle window, with its `window_bytes`, is read in stored order even from plain files.
+    """
+
+    def __init__(self, shards: ShardSet, numbers: Array, *, window_bytes: int | None = None) -> None:
         self._shards, self._asked, located = shards, numbers, shards.located
         self._rows: Array | None = None  # where each record is, if they were sorted
-        if (in_stored_order or not located.all_direct) and len(numbers) > 1:
+        if (window_bytes or not located.all_direct) and len(numbers) > 1:
             order = np.argsort(numbers)
             self._rows = np.empty_like(order)
             self._rows[order] = np.arange(len(order))
@@ -42,10 +50,12 @@ class Fetch:
         self._numbers, self._places = numbers, shards.locate(numbers)
         sizes = self._places.sizes
         self._starts = offsets_of(sizes)
+        if window_bytes and self._starts[-1] > window_bytes and len(numbers) > 1:
+            raise WindowTooLargeError
         if self._starts[-1] > RECORD_BYTES.value:
             largest = int(sizes.argmax())
             RECORD_BYTES.check(int(sizes[largest]) - _FRAME_SLACK, shards.describe(int(numbers[largest])))
-        self._data = np.empty(self._starts[-1], np.uint8)
+        self._data = returnable(int(self._starts[-1])) if window_bytes else np.empty(self._starts[-1], np.uint8)
         self._spans = Spans(self._data, np.empty_like(sizes), np.empty_like(sizes))
         self._damage: dict[int, str] = {}
         self.runs = self._plan_runs() if self._rows is not None else [slice(0, len(numbers))] * bool(len(numbers))

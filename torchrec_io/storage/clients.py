@@ -10,12 +10,13 @@ import threading
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import RecordError
 from .files import FileChangedError, FileInfo, display_name
 from .retry import ShortBodyError, timeout_seconds
+from .threads import REMOTE_THREADS
 
 _VERSION_FIELDS = ("ETag", "generation", "etag", "sha256", "blob_id", "mtime", "last_modified", "updated", "created")
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
@@ -83,14 +84,16 @@ class FsspecClient:
                 found[path] = self._file(path, details)
         return found
 
-    def read(self, file: FileInfo, offset: int, size: int) -> bytes:
-        data = self._fs.cat_file(self._inner(file.path), start=offset, end=offset + size)
+    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+        """Returns how many bytes came."""
+        data = self._fs.cat_file(self._inner(file.path), start=offset, end=offset + len(out))
         now = self.info(file.path)
         if now is None or now.size != file.size or (file.version and now.version != file.version):
             raise FileChangedError.of(file.name)
-        if len(data) > size:
+        if len(data) > len(out):
             raise _ignores_range(file.path)
-        return data
+        out[: len(data)] = data
+        return len(data)
 
     def upload(self, local_path: str, path: str) -> None:
         inner = self._inner(path)
@@ -110,7 +113,11 @@ class S3Client(FsspecClient):
 
     def __init__(self, path: str, options: Mapping[str, Any]) -> None:
         # Retries are ours, so that those of three layers do not multiply.
-        config = {"retries": {"total_max_attempts": 1}, "read_timeout": timeout_seconds(), "max_pool_connections": 32}
+        config = {
+            "retries": {"total_max_attempts": 1},
+            "read_timeout": timeout_seconds(),
+            "max_pool_connections": REMOTE_THREADS,
+        }
         super().__init__(path, {**options, "config_kwargs": config | dict(options.get("config_kwargs") or {})})
 
     def _connect(self) -> Any:
@@ -118,42 +125,36 @@ class S3Client(FsspecClient):
         fs.connect()  # now, under the lock: requests that start together would each make a session
         return fs
 
-    def _call(self, method: str, path: str, **arguments: Any) -> Any:
+    def _run(self, work: Callable[..., Any], *arguments: Any) -> Any:
         from fsspec.asyn import sync
 
-        bucket, key, _ = self._fs.split_path(path)
+        return sync(self._fs.loop, work, self._fs, *arguments)
 
-        async def call() -> Any:
-            client = await self._fs.get_s3(bucket)
-            payer = {"RequestPayer": "requester"} if self._options.get("requester_pays") else {}
-            encryption = {
-                name: value for name, value in self._fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")
-            }
-            response = await getattr(client, method)(Bucket=bucket, Key=key, **arguments, **payer, **encryption)
-            if "Body" in response:
-                with contextlib.closing(response["Body"]) as body:
-                    response["Body"] = (
-                        await body.read() if response.get("ContentLength", 0) <= _length_of(arguments) else b""
-                    )
-            return response
-
-        return sync(self._fs.loop, call)
+    async def _call(self, fs: Any, method: str, path: str, arguments: Mapping[str, str]) -> Any:
+        bucket, key, _ = fs.split_path(path)
+        payer = {"RequestPayer": "requester"} if self._options.get("requester_pays") else {}
+        encryption = {name: value for name, value in fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")}
+        return await getattr(await fs.get_s3(bucket), method)(
+            Bucket=bucket, Key=key, **arguments, **payer, **encryption
+        )
 
     def info(self, path: str) -> FileInfo | None:
         if path.endswith("/") or not self._fs.split_path(path)[1]:
             return None
-        head = self._call("head_object", path)
+        head = self._run(self._call, "head_object", path, {})
         return FileInfo(path, head["ContentLength"], head.get("ETag", "").strip('"'))
 
-    def read(self, file: FileInfo, offset: int, size: int) -> bytes:
-        response = self._call("get_object", file.path, Range=f"bytes={offset}-{offset + size - 1}")
-        _check_range(file, response.get("ContentRange"), response.get("ETag", "").strip('"'), offset, size)
-        return response["Body"]
+    async def _read_into(self, fs: Any, file: FileInfo, offset: int, out: memoryview) -> int:
+        response = await self._call(fs, "get_object", file.path, {"Range": f"bytes={offset}-{offset + len(out) - 1}"})
+        with contextlib.closing(response["Body"]) as body:
+            _check_range(file, response.get("ContentRange"), response.get("ETag", "").strip('"'), offset, len(out))
+            filled = 0
+            while filled < len(out) and (part := await body.read(len(out) - filled)):
+                out[filled : (filled := filled + len(part))] = part
+        return filled
 
-
-def _length_of(arguments: Mapping[str, str]) -> int:
-    first, last = map(int, arguments["Range"].removeprefix("bytes=").split("-"))
-    return last - first + 1
+    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+        return self._run(self._read_into, file, offset, out)
 
 
 class HttpClient(FsspecClient):
@@ -196,19 +197,18 @@ class HttpClient(FsspecClient):
         links = self._fs.ls(f"{folder.removesuffix('/')}/", detail=False)
         return {link: self.info(link) for link in links if "?" not in link}
 
-    def read(self, file: FileInfo, offset: int, size: int) -> bytes:
-        with self._get(file.path, offset, size) as response:
-            _check_range(file, response.headers.get("Content-Range"), self._version(response.headers), offset, size)
-            return response.read(size)
+    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+        with self._get(file.path, offset, len(out)) as response:
+            _check_range(file, response.headers.get("Content-Range"), self._version(response.headers), offset, len(out))
+            return response.readinto(out)
 
     def upload(self, local_path: str, path: str) -> None:
         raise RecordError(f"{display_name(path)} cannot be written over HTTP. Write to a folder or a bucket.")
 
 
-def read_whole(client: FsspecClient, file: FileInfo, offset: int, size: int) -> bytes:
-    if len(data := client.read(file, offset, size)) != size:
-        raise ShortBodyError(f"{len(data):,} of {size:,} bytes came")
-    return data
+def read_whole(client: FsspecClient, file: FileInfo, offset: int, out: memoryview) -> None:
+    if (count := client.read_into(file, offset, out)) != len(out):
+        raise ShortBodyError(f"{count:,} of {len(out):,} bytes came")
 
 
 # By process: a connection or an event loop does not survive a fork. A child keeps its parent's, unused and unclosed.

@@ -32,7 +32,7 @@ class PageCache:
         return cls(cache_folder(os.environ.get("TORCHREC_IO_DATA_CACHE")) / "pages", cap) if cap > 0 else None
 
     def read_into(
-        self, file: FileInfo, offset: int, out: memoryview, fetch: Callable[[int, int], bytes], *, fresh: bool
+        self, file: FileInfo, offset: int, out: memoryview, fetch: Callable[[int, memoryview], None], *, fresh: bool
     ) -> None:
         identity = hashlib.sha256(os.fsencode(f"{public_url(file.path)} {file.version} {file.size}")).hexdigest()[:32]
 
@@ -50,7 +50,7 @@ class PageCache:
         for _, group in itertools.groupby(enumerate(missing), lambda pair: pair[1] - pair[0]):
             numbers = [number for _, number in group]
             start = numbers[0] * _PAGE_BYTES
-            data = memoryview(fetch(start, min(len(numbers) * _PAGE_BYTES, file.size - start)))
+            fetch(start, data := memoryview(bytearray(min(len(numbers) * _PAGE_BYTES, file.size - start))))
             for number in numbers:
                 place(number, page := data[number * _PAGE_BYTES - start :][:_PAGE_BYTES])
                 try:

@@ -1,7 +1,9 @@
-"""Large arrays without the page faults of new memory."""
+"""Large arrays, where the allocator's own habits cost too much."""
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import sys
 import threading
 from collections import deque
@@ -12,6 +14,16 @@ import numpy as np
 from .spans import Array
 
 _SMALLEST_BYTES, _KEPT = 32 << 10, 8
+
+
+def returnable(size: int) -> Array:
+    """Bytes that go back to the system when freed. malloc would keep a few shuffle windows for each thread."""
+    if size < 1 << 20:
+        return np.empty(size, np.uint8)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def _references(arrays: deque[Array]) -> int:

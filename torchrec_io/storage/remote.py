@@ -56,7 +56,7 @@ class RemoteStore:
 
     def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
         return RemoteFile(
-            file, lambda offset, size: self._request(file.path, lambda client: read_whole(client, file, offset, size))
+            file, lambda offset, out: self._request(file.path, lambda client: read_whole(client, file, offset, out))
         )
 
     def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
@@ -78,7 +78,7 @@ Files = list[FileInfo]  # inside the class, `list` is the method
 class RemoteFile:
     remote = True
 
-    def __init__(self, file: FileInfo, fetch: Callable[[int, int], bytes]) -> None:
+    def __init__(self, file: FileInfo, fetch: Callable[[int, memoryview], None]) -> None:
         self._file, self._fetch = file, fetch
         self.size, self.name = file.size, file.name
         self._cache = PageCache.configured() if file.version else None  # with no version, a page could be stale
@@ -87,4 +87,4 @@ class RemoteFile:
         if len(out) and self._cache:
             self._cache.read_into(self._file, offset, out, self._fetch, fresh=fresh)
         elif len(out):
-            out[:] = self._fetch(offset, len(out))
+            self._fetch(offset, out)

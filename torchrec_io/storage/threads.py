@@ -15,7 +15,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-REMOTE_THREADS = 16  # they wait on the network, so the cores do not limit them
+REMOTE_THREADS = 48  # they wait on the network, so the cores do not limit them
 
 
 def usable_cores() -> int:
