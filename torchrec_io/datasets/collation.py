@@ -13,6 +13,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ..errors import FeatureError
 from ..features.columns import Dense, Jagged, Path, Rule, nest
+from ..storage.recycling import copy_of_rows
 from ..storage.spans import Array, offsets_of
 from .handover import ready_to_send
 from .samples import Batch, LazySample, Rules, Sample, as_bits, to_tensor
@@ -107,7 +108,7 @@ def _collate_values(values: list[Any], rules: Rules, path: Path) -> Any:
 def _collate_column(batch: Batch, path: Path, rows: slice | Array) -> Any:
     column, rule = batch.columns[path], batch.rules.at(path)
     if isinstance(column, Dense):
-        return to_tensor(column.array[rows])
+        return to_tensor(column.array[rows] if isinstance(rows, slice) else copy_of_rows(column.array, rows))
     if not isinstance(column, Jagged):
         listed = range(batch.size)[rows] if isinstance(rows, slice) else rows.tolist()
         return _collate_values([batch.value(path, row) for row in listed], batch.rules, path)

@@ -16,11 +16,13 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from ..storage.recycling import copy_of_rows
 from ..storage.spans import Array, offsets_of
 from .samples import act_as_dict_in_pytrees, as_bits
 
 _LARGEST_PIPED, _LARGEST_COPIED = 32 << 10, 4 << 20
 _ARENA_BYTES, _MOST_SLOTS = 8 << 20, 32
+_ONLY_ROW = np.zeros(1, np.int64)
 _FLAG_BYTES = 64  # one for each slot that is in use, and the last for "the receiver has this arena"
 
 
@@ -104,7 +106,7 @@ def _send(batch: WorkerBatch) -> tuple[Any, ...]:
 def _unpack(outline: Any, offsets: list[int], data: Any) -> Any:
     def unpack(packed: _Packed) -> torch.Tensor:
         part = np.frombuffer(data, np.uint8)[offsets[packed.number] : offsets[packed.number + 1]]
-        return torch.from_numpy(part.copy()).view(packed.dtype).reshape(packed.shape)
+        return torch.from_numpy(copy_of_rows(part[None], _ONLY_ROW)[0]).view(packed.dtype).reshape(packed.shape)
 
     return _replace(outline, _Packed, unpack)
 

@@ -14,6 +14,7 @@ import numpy as np
 from .spans import Array
 
 _SMALLEST_BYTES, _KEPT = 32 << 10, 8
+_SMALLEST_COPY, _LARGEST_COPY = 128 << 10, 4 << 20
 
 
 def returnable(size: int) -> Array:
@@ -59,3 +60,14 @@ class Recycler:
             return np.ndarray(count, dtype, self._arrays[-1])
         finally:
             self._lock.release()
+
+
+_for_copies = Recycler()
+
+
+def copy_of_rows(array: Array, rows: Array) -> Array:
+    """`array[rows]`, for rows that are in range."""
+    if not _SMALLEST_COPY <= len(rows) * array[:1].nbytes <= _LARGEST_COPY:
+        return array[rows]
+    out = _for_copies.empty(len(rows) * array[0].size, array.dtype).reshape(len(rows), *array.shape[1:])
+    return array.take(rows, 0, out, "clip")
