@@ -25,7 +25,7 @@ from .order.state import Cursor
 from .storage.threads import usable_cores
 
 _MOST_DEFAULT_THREADS = 32
-_JOBS_AHEAD_PER_THREAD = 2
+_PREFETCH_BYTES = 1 << 30
 
 
 @dataclass
@@ -206,12 +206,7 @@ class RecordLoader(DataLoader[Any]):
             self.stream, self._batch_size, self._own_collate_fn, self.batch_transform, pin and not self.num_workers
         )
         if not self.num_workers:
-            sources = self.stream._sources
-            job_bytes = self.stream._job_records(self._batch_size) * max(source._record_bytes for source in sources)
-            affordable = min(source._budget for source in sources) // 4 // job_bytes
-            return run_on_threads(
-                batcher, jobs, pools.compute, max(min(_JOBS_AHEAD_PER_THREAD * self._threads() + 1, affordable), 2)
-            )
+            return run_on_threads(batcher, jobs, pools.compute, self._jobs_ahead())
         if self._workers is None:
             self._workers = self._worker_loader(batcher, pin)
         assert isinstance(self._workers.sampler, JobSampler) and self._workers.generator
@@ -220,6 +215,13 @@ class RecordLoader(DataLoader[Any]):
             derive_key(Use.WORKERS, cursor.orders[0].seed, cursor.epoch, placement.rank)
         )
         return itertools.chain.from_iterable(self._workers)
+
+    def _jobs_ahead(self) -> int:
+        """Two for each thread where memory allows, and else one for each, within `shuffle_window` if that was given."""
+        sources, threads = self.stream._sources, self._threads()
+        job_bytes = self.stream._job_records(self._batch_size) * max(source._record_bytes for source in sources)
+        affordable = min(source._asked_window or _PREFETCH_BYTES for source in sources) // job_bytes
+        return max(min(2 * threads + 1, affordable // 4), min(threads + 1, affordable), 2)
 
     def _worker_loader(self, batcher: Batcher, pin: bool) -> DataLoader[Any]:
         return DataLoader(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,12 @@ def picture_of(pixels: Array) -> Image.Image:
     )
 
 
+def _in_ascii(text: str) -> str:
+    """Pillow's own font has no other letters."""
+    bare = "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+    return bare.encode("ascii", "backslashreplace").decode()
+
+
 def draw_grid(tiles: Sequence[Tile], columns: int | None, side: int) -> Image.Image:
     columns = columns or math.ceil(math.sqrt(len(tiles)))
     step_x, step_y = side + _GAP, side + _CAPTION_HEIGHT + _GAP
@@ -50,6 +57,6 @@ def draw_grid(tiles: Sequence[Tile], columns: int | None, side: int) -> Image.Im
             (left, top), (right, bottom) = np.sort(corners, axis=0) * (np.array(size) - 1) + (0, side - size[1])
             if right > left or bottom > top:  # rows of zeros are padding
                 pen.rectangle((left, top, right, bottom), outline="lime", width=2)
-        pen.text((0, side + 2), caption[:100].encode("latin-1", "replace").decode("latin-1"), "black")
+        pen.text((0, side + 2), _in_ascii(caption[:100]), "black")
         grid.paste(cell, (_GAP + place % columns * step_x, _GAP + place // columns * step_y))
     return grid
