@@ -203,11 +203,13 @@ def test_a_state_from_other_data_or_a_damaged_one_is_refused(numbered):
             loader_of(source).load_state_dict(damaged)
 
 
-def test_a_window_of_unusually_large_records_is_read_in_parts(numbered, bytes_read):
+def test_a_window_of_unusually_large_records_is_read_in_parts(numbered, monkeypatch):
     source = [numbered([5000], "chunked-snappy"), numbered([40], "chunked-snappy", padding=100_000, first=5000)]
-    loader = loader_of(source, shuffle_window=1 << 20)
-    bytes_read.clear()
-    assert sorted(ids(loader)) == list(range(5040)) and max(bytes_read) < 1.3e6
+    loader, windows = loader_of(source, shuffle_window=1 << 20), []
+    monkeypatch.setattr(
+        "torchrec_io.shards.fetch.returnable", lambda size: windows.append(size) or np.empty(size, "u1")
+    )
+    assert sorted(ids(loader)) == list(range(5040)) and 500_000 < max(windows) < 660_000
 
 
 def test_block_order_reads_little_more_than_the_data_and_resumes_without_rereading(numbered, bytes_read):

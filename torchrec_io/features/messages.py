@@ -6,7 +6,6 @@ nobody asked for is then never decoded.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from ..storage.spans import Buffer
@@ -63,9 +62,11 @@ class BadPayloadError(Exception):
     """Holds the cause alone. The caller knows the file and the record."""
 
 
-@functools.cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
+_classes: dict[str, dict[str, Any]] = {}  # threads that race all get the first set
+
+
+def _make_classes() -> dict[str, Any]:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="torchrec_io.proto", package="torchrec_io", syntax="proto3")
@@ -85,14 +86,14 @@ def _pool() -> Any:
             message.oneof_decl.add(name="kind")
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
-    return pool
+    # All at once, and kept: protobuf 4.22 crashes once the class of a nested message has been collected.
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"torchrec_io.{name}")) for name in _MESSAGES
+    }
 
 
-@functools.cache
 def message_class(name: str) -> Any:
-    from google.protobuf import message_factory
-
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"torchrec_io.{name}"))
+    return (_classes.get("all") or _classes.setdefault("all", _make_classes()))[name]
 
 
 def parse_message(name: str, data: Buffer, problem: str) -> Any:
