@@ -147,7 +147,7 @@ class Catalog:
             index = ShardIndex(*parse_array_file(read(store.open(found))))
             return (
                 (index.layout(), index.facts.format)
-                if index.facts.sample == sample and not index.facts.damage
+                if (index.facts.size, index.facts.sample) == (file.size, sample) and not index.facts.damage
                 else None
             )
         except BadIndexError:

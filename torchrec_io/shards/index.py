@@ -58,8 +58,8 @@ class ShardIndex:
 
     def offsets(self) -> np.ndarray:
         offsets = self._arrays["offsets"][:]
-        end = self.facts.stream_bytes if self.facts.packed else self.facts.size
-        if offsets[0] < 0 or offsets[-1] > end or (offsets[1:] < offsets[:-1]).any():
+        ends_well = offsets[-1] == self.facts.stream_bytes and (self.facts.packed or offsets[-1] <= self.facts.size)
+        if offsets[0] < 0 or not ends_well or (offsets[1:] < offsets[:-1]).any():
             raise BadIndexError
         return offsets
 
