@@ -65,12 +65,12 @@ class Catalog:
         assert index
         return index
 
-    def index_all(self, files: Sequence[FileInfo], *, rebuild: bool = False) -> list[ShardFacts]:
+    def index_all(self, files: Sequence[FileInfo]) -> list[ShardFacts]:
         threads = _MOST_THREADS if any(is_url(f.path) for f in files) else min(usable_cores(), _MOST_THREADS)
         with Progress("Indexing shards (once)", sum(file.size for file in files)) as progress:
 
             def facts(file: FileInfo, wait: bool) -> ShardFacts | None:
-                index = self._find_or_build(file, progress.advance, wait=wait, rebuild=rebuild)
+                index = self._find_or_build(file, progress.advance, wait=wait, rebuild=False)
                 return index.facts if index else None
 
             # First take the shards that no other process is at, then wait for the rest.
