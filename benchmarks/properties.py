@@ -21,10 +21,10 @@ from contestant import memory_megabytes
 from workloads import BATCH, RECORDS, columns, features, kind_of, make, shard_paths, transform
 
 import torchrec_io as rio
-from torchrec_io.formats.deflate import fast_zlib
+from torchrec_io._util.threads import ordered_map, usable_cores
+from torchrec_io.compression.deflate import fast_zlib
 from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, GlobalShare, Order, Placement
-from torchrec_io.shards.shard_set import ShardSet
-from torchrec_io.storage.threads import ordered_map, usable_cores
+from torchrec_io.records.shard_set import ShardSet
 
 
 def timed(work):
@@ -54,8 +54,8 @@ def in_new_process(*arguments):
 def child(source, kind, order):
     """The first batch's delay, an epoch's time, and the peak of private memory."""
     (
-        importlib.import_module("torchrec_io.datasets.stream"),
-        importlib.import_module("torchrec_io.loader"),
+        importlib.import_module("torchrec_io.pytorch.stream"),
+        importlib.import_module("torchrec_io.pytorch.loader"),
         transform(kind),
     )
     start = time.perf_counter()
@@ -248,7 +248,7 @@ def mixing(options):
 
 
 def amplification(options):
-    from torchrec_io.formats import deflate
+    from torchrec_io.compression import deflate
 
     inflate, totals = deflate.inflate_range, []
 

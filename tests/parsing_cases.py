@@ -3,9 +3,9 @@
 import numpy as np
 from support import field, varint
 
+from torchrec_io._util.spans import Spans
 from torchrec_io.features.parsing import Request
-from torchrec_io.features.stored import Key, Kind
-from torchrec_io.storage.spans import Spans
+from torchrec_io.payloads.stored import Key, Kind
 
 KEYS = {"a": Kind.INT64, "b": Kind.FLOAT, "": Kind.BYTES, "a/long/name": Kind.INT64, "12345678": Kind.FLOAT}
 UNKNOWN_FIELDS = [b"\x20\x05", b"\x2a\x01x", b"\x35abcd", b"\x39abcdefgh"]

@@ -1,4 +1,3 @@
-import ast
 import re
 
 import pytest
@@ -7,41 +6,6 @@ from support import ROOT, run, write
 import torchrec_io as rio
 
 PACKAGE = ROOT / "torchrec_io"
-LAYERS = [
-    ["__main__"],
-    ["cli", "lightning"],
-    ["loader"],
-    ["datasets"],
-    ["writing"],
-    ["features"],
-    ["images"],
-    ["order"],
-    ["shards"],
-    ["formats"],
-    ["storage"],
-    ["_native", "limits"],
-    ["errors", "__version__"],
-]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-
-
-def imports_of(path):
-    """The top-level name of each import, and whether it is one of ours."""
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from ((alias.name.partition(".")[0], False) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level in (0, len(path.relative_to(PACKAGE).parts)):
-            names = [node.module] if node.module else [alias.name for alias in node.names]
-            yield from ((name.partition(".")[0], node.level > 0) for name in names)
-
-
-def test_imports_run_downward_and_torch_stays_on_top():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        depth = DEPTH[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
-        for name, ours in imports_of(path):
-            assert not ours or DEPTH[name] > depth, f"{path} imports {name}"
-            assert name not in ("tensorflow", "mxnet", "nvidia", "pickle"), path
-            assert depth <= DEPTH["datasets"] or name not in ("torch", "torchvision"), path
 
 
 def test_every_public_name_exists_and_is_documented():

@@ -10,10 +10,10 @@ from support import FIXTURES, ID, KINDS, ids
 from torchvision.transforms import v2
 
 import torchrec_io as rio
-from torchrec_io.datasets.fusion import fuse
 from torchrec_io.formats.registry import CONTAINERS
 from torchrec_io.images.geometry import plan_views
 from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, Order, Placement
+from torchrec_io.pytorch.fusion import fuse
 
 V1 = FIXTURES / "v1"
 pytestmark = pytest.mark.usefixtures("both_paths")

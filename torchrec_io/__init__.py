@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .datasets.collation import Padded, Ragged
-    from .datasets.map_style import RecordDataset
-    from .datasets.mixture import mix
-    from .datasets.stream import IterableRecordDataset
-    from .datasets.tfds import from_tfds
     from .errors import CorruptRecordError, FeatureError, ImageError, LimitError, RecordError
-    from .features.preview import show
     from .features.specs import Bytes, Float, Image, Int64, Raw, RecordNumber, TensorProto, Text, Valid
-    from .loader import RecordLoader
+    from .inspection.preview import show
+    from .pytorch.collation import Padded, Ragged
+    from .pytorch.loader import RecordLoader
+    from .pytorch.map_style import RecordDataset
+    from .pytorch.mixture import mix
+    from .pytorch.stream import IterableRecordDataset
+    from .pytorch.tfds_datasets import from_tfds
     from .writing.converting import convert_records, convert_samples
     from .writing.image_files import convert_image_folders, convert_labeled_images
     from .writing.tables import convert_table
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line and the writer never wait for torch.
 _MODULES = {
-    "datasets.collation": ("Padded", "Ragged"),
-    "datasets.map_style": ("RecordDataset",),
-    "datasets.mixture": ("mix",),
-    "datasets.stream": ("IterableRecordDataset",),
-    "datasets.tfds": ("from_tfds",),
+    "pytorch.collation": ("Padded", "Ragged"),
+    "pytorch.map_style": ("RecordDataset",),
+    "pytorch.mixture": ("mix",),
+    "pytorch.stream": ("IterableRecordDataset",),
+    "pytorch.tfds_datasets": ("from_tfds",),
     "errors": ("CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
-    "features.preview": ("show",),
+    "inspection.preview": ("show",),
     "features.specs": ("Bytes", "Float", "Image", "Int64", "Raw", "RecordNumber", "TensorProto", "Text", "Valid"),
-    "loader": ("RecordLoader",),
+    "pytorch.loader": ("RecordLoader",),
     "writing.converting": ("convert_records", "convert_samples"),
     "writing.image_files": ("convert_image_folders", "convert_labeled_images"),
     "writing.tables": ("convert_table",),

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .datasets.stream import IterableRecordDataset
 from .features.spec_text import with_specs_parsed
 from .features.specs import Valid
-from .loader import RecordLoader
 from .order.state import StateError
+from .pytorch.loader import RecordLoader
+from .pytorch.stream import IterableRecordDataset
 
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
     from pytorch_lightning import LightningDataModule  # its Trainer takes no class of the other package

@@ -17,19 +17,19 @@ import PIL.Image
 from parsing_cases import outcome, random_payload, random_requests
 
 from torchrec_io import RecordError, RecordWriter, _native
-from torchrec_io.features.messages import BadPayloadError
+from torchrec_io._util.spans import Spans
 from torchrec_io.features.parsing import Parser, Request, parse_in_python
-from torchrec_io.features.stored import Key, Kind, stored_features
-from torchrec_io.features.tensor_proto import decode_tensor, encode_tensor
-from torchrec_io.images.batch import decode_images
+from torchrec_io.images.decoding import decode_images
 from torchrec_io.images.geometry import Flip, RandomResizedCrop, plan_views
 from torchrec_io.order.shares import GlobalShare, Order, Placement
 from torchrec_io.order.state import Cursor, SourceIdentity, load_state, save_state
-from torchrec_io.shards.array_file import CheckedArray
-from torchrec_io.shards.fetch import column_reader, read_payloads
-from torchrec_io.shards.payloads import Payloads
-from torchrec_io.shards.shard_set import ShardSet
-from torchrec_io.storage.spans import Spans
+from torchrec_io.payloads.messages import BadPayloadError
+from torchrec_io.payloads.stored import Key, Kind, stored_features
+from torchrec_io.payloads.tensor_proto import decode_tensor, encode_tensor
+from torchrec_io.records.index.array_file import CheckedArray
+from torchrec_io.records.payloads import Payloads
+from torchrec_io.records.reads import column_reader, read_payloads
+from torchrec_io.records.shard_set import ShardSet
 
 FORMATS = [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("mxnet", None)]
 FORMATS += [("chunked", compression) for compression in (None, "snappy", "gzip")]

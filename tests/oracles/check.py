@@ -70,7 +70,7 @@ def tensorflow(python, folder):
     yield "payloads, plain, GZIP and ZLIB", found["payloads"] == [[payload.hex() for payload in PAYLOADS]] * 3
     yield "a SequenceExample", found["sample"] == sample | {"image": pixels.tolist(), "tensor": tensor.tolist()}
     yield "columns", found["table"] == {name: column.tolist() for name, column in table.items()}
-    for first, second in itertools.permutations(("tensorflow", "torchrec_io.features.messages as ours")):
+    for first, second in itertools.permutations(("tensorflow", "torchrec_io.payloads.messages as ours")):
         script = f"import {first}, {second}; ours.message_class('Record'); tensorflow.train.Example()"
         done = subprocess.run(
             [*shlex.split(python), "-c", script], cwd=Path(rio.__file__).parent.parent, capture_output=True

@@ -51,7 +51,7 @@ size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *of
 void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors);
 void guard_mapped_reads(void); /* Call with the GIL held, before read_ranges. */
 
-/* parse.c. The numbers match features/stored.py and formats/container.py. */
+/* parse.c. The numbers match payloads/stored.py and formats/container.py. */
 enum { KIND_BYTES = 1, KIND_FLOAT, KIND_INT64 };
 enum { CONTENT_EXAMPLE, CONTENT_MXNET_IMAGE, CONTENT_SAGEMAKER, CONTENT_INSIGHTFACE };
 enum { COUNT_ABSENT = -1, COUNT_NO_KIND = -2 };

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..features.schema import as_stored
-from ..features.survey import content_of, records_of
-from ..shards.shard_set import ShardSet
+from ..inspection.survey import content_of, records_of
+from ..records.shard_set import ShardSet
 from .opening import find
 
 _SHORT_BYTES = 48

@@ -7,9 +7,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..errors import RecordError, plural
-from ..shards.catalog import index_beside
-from ..shards.shard_set import ShardSet
-from ..shards.text_index import dali_lines
+from ..records.index.catalog import index_beside
+from ..records.index.text_index import dali_lines
+from ..records.shard_set import ShardSet
 from ..storage.cache import atomic_write
 from ..storage.files import public_url
 from .opening import find

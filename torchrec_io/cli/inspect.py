@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array
 from ..errors import plural, printable
-from ..features.survey import FeatureSurvey, Survey
-from ..shards.shard_set import ShardSet
-from ..storage.spans import Array
+from ..inspection.survey import FeatureSurvey, Survey
+from ..records.shard_set import ShardSet
 from .opening import open_shards
 
 _MOST_RECORDS, _MOST_BYTES, _STRETCHES = 10_000, 64 << 20, 20

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
-from ..shards.catalog import Catalog
-from ..shards.shard_set import ShardSet
-from ..shards.sources import find_shards
+from ..records.index.catalog import Catalog
+from ..records.patterns import find_shards
+from ..records.shard_set import ShardSet
 from ..storage.cache import cache_folder
 from ..storage.files import FileInfo
 

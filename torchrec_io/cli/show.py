@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..errors import printable
-from ..features.preview import show
+from ..inspection.preview import show
 from ..storage.cache import atomic_write
 from .opening import open_shards
 

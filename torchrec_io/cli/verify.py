@@ -6,19 +6,19 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from .._util.arrays import Array
+from .._util.progress import Progress
+from .._util.threads import ordered_map, usable_cores
 from ..errors import LimitError, RecordError, plural, printable
-from ..features.messages import BadPayloadError
 from ..features.parsing import features_of
-from ..features.stored import Key
 from ..formats.container import Content
 from ..formats.sniffing import image_format
 from ..images import pillow
-from ..shards.fetch import in_parts, read_payloads
-from ..shards.payloads import Payloads
-from ..shards.shard_set import ShardSet, describe_damage
-from ..storage.progress import Progress
-from ..storage.spans import Array
-from ..storage.threads import ordered_map, usable_cores
+from ..payloads.messages import BadPayloadError
+from ..payloads.stored import Key
+from ..records.payloads import Payloads
+from ..records.reads import in_parts, read_payloads
+from ..records.shard_set import ShardSet, describe_damage
 from .opening import find
 
 

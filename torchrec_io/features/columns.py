@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..storage.spans import Array
+from .._util.arrays import Array
 
 Path: TypeAlias = tuple[str, ...]  # of a feature in a nested sample; () is the sample itself
 

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array, offsets_of
+from .._util.spans import Spans
 from ..errors import LimitError, plural
-from ..images.batch import decode_images
+from ..images.decoding import decode_images
 from ..images.geometry import Operation
 from ..order.permutation import Use, derive_key, random_bits
-from ..shards.payloads import Payloads
-from ..storage.spans import Array, Spans, offsets_of
+from ..payloads.dtypes import convert, from_bytes, numpy_dtype
+from ..payloads.messages import BadPayloadError
+from ..payloads.stored import Key, Kind
+from ..payloads.tensor_proto import decode_tensor
+from ..records.payloads import Payloads
 from . import specs
 from .columns import Column, Dense, Jagged, Objects, Rule, split
-from .dtypes import convert, from_bytes, numpy_dtype
-from .messages import BadPayloadError
 from .parsing import ABSENT, Request, RowError, Stored, missing_error, row_error
-from .stored import Key, Kind
-from .tensor_proto import decode_tensor
 
 
 @dataclass

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array
 from ..errors import FeatureError
 from ..formats.sniffing import image_format
-from ..storage.spans import Array
+from ..payloads.dtypes import bfloat16_to_float32, convert, name_of, numpy_dtype
+from ..payloads.stored import Key, Values
+from ..payloads.tensor_proto import encode_tensor
 from . import specs
-from .dtypes import bfloat16_to_float32, convert, name_of, numpy_dtype
-from .stored import Key, Values
-from .tensor_proto import encode_tensor
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _BYTES = (bytes, bytearray, memoryview)

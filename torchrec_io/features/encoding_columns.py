@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..payloads.stored import Key
 from . import specs
 from .encoding import BadValueError, as_array, check_shape, is_array, numbers_for, values_by_type
-from .stored import Key
 
 
 def _parts(name: str, column: Any, spec: Any) -> list[tuple[Key, Any]] | None:

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
+from .._util.arrays import Array, Buffer
+from .._util.recycling import Recycler
+from .._util.spans import Spans
 from ..errors import LimitError, plural
 from ..formats.container import Content
 from ..formats.sniffing import image_format
-from ..shards.fetch import column_reader
-from ..shards.payloads import Payloads
-from ..shards.shard_set import ShardSet
-from ..storage.recycling import Recycler
-from ..storage.spans import Array, Buffer, Spans
-from .messages import BadPayloadError
-from .stored import Key, Kind, Values, describe_values, kind_of, stored_features
-from .tensor_proto import looks_like_tensor
+from ..payloads.messages import BadPayloadError
+from ..payloads.stored import Key, Kind, Values, describe_values, kind_of, stored_features
+from ..payloads.tensor_proto import looks_like_tensor
+from ..records.payloads import Payloads
+from ..records.reads import column_reader
+from ..records.shard_set import ShardSet
 
 ABSENT, NO_KIND = -1, -2
 _DTYPES = {Kind.BYTES: np.dtype((np.int64, 2)), Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}

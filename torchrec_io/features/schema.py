@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._util.arrays import offsets_of
 from ..errors import FeatureError, LimitError
 from ..images.geometry import Operation
-from ..shards.payloads import Payloads
-from ..shards.shard_set import ShardSet
-from ..storage.spans import offsets_of
+from ..payloads.messages import BadPayloadError
+from ..payloads.stored import Key, Kind, describe_record, kind_of
+from ..records.payloads import Payloads
+from ..records.shard_set import ShardSet
 from .columns import Column, Jagged, Objects, Path, Rule, split
 from .decoders import Context, decoder_for
-from .messages import BadPayloadError
 from .parsing import Parser, Request, RowError, features_of, row_error
-from .stored import Key, Kind, describe_record, kind_of
 
 
 def flatten(tree: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:

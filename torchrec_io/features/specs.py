@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
-from .dtypes import dtype_name
+from ..payloads.dtypes import dtype_name
 
 IMAGE_MODES = ("RGB", "L", "RGBA", None)
 

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..limits import INFLATED_BYTES, RECORD_BYTES
+from .._util.arrays import Array, Buffer
+from .._util.limits import INFLATED_BYTES, RECORD_BYTES
+from .._util.spans import Spans, crc32c
+from ..compression.deflate import fast_zlib, thorough_zlib
+from ..compression.feeds import InflatingFeed, PlainFeed
+from ..compression.pieces import BadPieceError, Codec, PackedStream, Piece, Pieces, decode_piece
 from ..storage.files import ByteSource, MemorySource, read
-from ..storage.spans import Array, Buffer, Spans, crc32c
 from .container import BadFrameError, Damage, Encoder, Framing, Layout, OffsetList, walk
-from .deflate import fast_zlib, thorough_zlib
-from .feeds import InflatingFeed, PlainFeed
-from .pieces import BadPieceError, Codec, PackedStream, Piece, Pieces, decode_piece
 
 NAME = "chunked"
 FRAMING = Framing.CHUNKED

@@ -14,10 +14,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .. import _native
-from ..limits import RECORD_BYTES
+from .._util.arrays import Array, Buffer
+from .._util.limits import RECORD_BYTES
+from .._util.spans import Spans
+from ..compression.pieces import Pieces
 from ..storage.files import ByteSource
-from ..storage.spans import Array, Buffer, Spans
-from .pieces import Pieces
 
 
 class Framing(enum.IntEnum):

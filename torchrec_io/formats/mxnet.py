@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._util.arrays import Array, Buffer
+from .._util.limits import RECORD_BYTES
+from .._util.spans import Spans
+from ..compression.feeds import PlainFeed
 from ..errors import LimitError
-from ..limits import RECORD_BYTES
 from ..storage.files import ByteSource, read
-from ..storage.spans import Array, Buffer, Spans
 from .container import BadFrameError, Content, Encoder, Framing, Layout, OffsetList, walk
-from .feeds import PlainFeed
 from .sniffing import delimited_fields, image_format, is_sagemaker_record
 
 NAME = "mxnet"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import zlib
 
+from ..compression.feeds import GZIP_MAGIC
 from ..errors import RecordError
 from ..storage.files import ByteSource, read
 from . import chunked, mxnet, tfrecord
 from .container import Container
-from .feeds import GZIP_MAGIC
 from .sniffing import image_format
 
 # TFRecord comes first: it has no magic word, so its first length can look like any other's.

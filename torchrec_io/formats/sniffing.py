@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..storage.spans import Buffer
+from .._util.arrays import Buffer
 
 _IMAGE_SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",

@@ -10,13 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import _native
-from ..limits import RECORD_BYTES
+from .._util.arrays import Array, Buffer, offsets_of
+from .._util.limits import RECORD_BYTES
+from .._util.spans import Spans, crc32c
+from ..compression.deflate import thorough_zlib
+from ..compression.feeds import SEEK_POINT_SPACING, Feed, InflatingFeed, PlainFeed
+from ..compression.pieces import BadPieceError, Codec, PackedStream, Piece, Pieces
 from ..storage.files import ByteSource, read
-from ..storage.spans import Array, Buffer, Spans, crc32c, offsets_of
 from .container import BadFrameError, Damage, Encoder, Framing, Layout, OffsetList, walk
-from .deflate import thorough_zlib
-from .feeds import SEEK_POINT_SPACING, Feed, InflatingFeed, PlainFeed
-from .pieces import BadPieceError, Codec, PackedStream, Piece, Pieces
 
 NAME = "tfrecord"
 FRAMING = Framing.TFRECORD

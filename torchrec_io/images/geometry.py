@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .._util.arrays import Array
 from ..order.permutation import random_fractions
-from ..storage.spans import Array
 
 _ATTEMPTS = 10
 _DRAWS = 2 * _ATTEMPTS + 2  # the most that one operation needs

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._util.arrays import Array, Buffer
+from .._util.limits import IMAGE_PIXELS
 from ..formats.sniffing import image_format
-from ..limits import IMAGE_PIXELS
-from ..storage.spans import Array, Buffer
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..storage.spans import Array
+from .._util.arrays import Array
 from .permutation import Use, derive_key, random_bits
 from .shares import History, Order, Placement, extend_history
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from .. import _native
-from ..storage.spans import Array
+from .._util.arrays import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = 6

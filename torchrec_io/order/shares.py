@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..storage.spans import Array
+from .._util.arrays import Array
 from .permutation import Use, derive_key, permute
 
 # How far an epoch got: a (world size, records taken by each rank) pair for each stretch of it.

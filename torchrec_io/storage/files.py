@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..errors import CorruptRecordError, printable
 
@@ -76,16 +75,6 @@ def public_url(path: str) -> str:
 
 def display_name(path: str) -> str:
     return printable(public_url(path))
-
-
-def store_for(path: str, options: Mapping[str, Any] | None = None) -> Store:
-    if is_url(path):
-        from .remote import RemoteStore
-
-        return RemoteStore(options or {})
-    from .local import LocalStore
-
-    return LocalStore()
 
 
 def find_file(store: Store, path: str) -> FileInfo | None:

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _native
-from ..limits import setting
+from .._util.arrays import Array, offsets_of
+from .._util.limits import setting
+from .._util.spans import Spans
 from .files import FileInfo, is_url
-from .spans import Array, Spans, offsets_of
 
 # A system call costs as much as copying about this many bytes, so larger records gain nothing from a map.
 _SMALL_RECORD_BYTES = 32 << 10

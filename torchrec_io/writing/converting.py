@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array
+from .._util.progress import Progress
+from .._util.spans import Spans
+from .._util.threads import ordered_map, usable_cores
 from ..errors import CorruptRecordError, FeatureError
-from ..features.messages import BadPayloadError
 from ..features.parsing import features_of
-from ..features.serializing import is_mxnet_image, serialize_example
 from ..formats.container import Content
 from ..order.permutation import Use, derive_key, permute
-from ..shards.fetch import in_parts, read_payloads
-from ..shards.payloads import Payloads
-from ..shards.shard_set import ShardSet
-from ..shards.sources import Source
-from ..storage.progress import Progress
-from ..storage.spans import Array, Spans
-from ..storage.threads import ordered_map, usable_cores
+from ..payloads.messages import BadPayloadError
+from ..payloads.serializing import is_mxnet_image, serialize_example
+from ..records.patterns import Source
+from ..records.payloads import Payloads
+from ..records.reads import in_parts, read_payloads
+from ..records.shard_set import ShardSet
 from .writer import RecordWriter
 
 log = logging.getLogger("torchrec_io")

@@ -15,8 +15,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from .._util.limits import RECORD_BYTES
 from ..errors import RecordError, plural, printable
-from ..limits import RECORD_BYTES
 from ..storage.files import display_name
 
 _DELIMITERS = ",\t;|"

@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._util.progress import Progress
+from .._util.threads import ordered_map, usable_cores
 from ..errors import ImageError, LimitError, RecordError, plural, printable
 from ..formats.sniffing import image_format
 from ..images import pillow
 from ..order.shares import even_part
-from ..shards.sources import normalize_path
+from ..records.patterns import normalize_path
 from ..storage.files import display_name
-from ..storage.progress import Progress
-from ..storage.threads import ordered_map, usable_cores
 from .converting import all_or_nothing, shuffled
 from .csv_file import CsvFile
 from .writer import RecordWriter

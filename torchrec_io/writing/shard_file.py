@@ -6,14 +6,16 @@ import contextlib
 import os
 from pathlib import Path
 
+from .._util.arrays import Buffer
+from .._util.spans import Spans
 from ..formats import mxnet
 from ..formats.container import Container
-from ..shards.catalog import Catalog, index_beside
-from ..shards.text_index import mxnet_lines
+from ..records.index.catalog import Catalog, index_beside
+from ..records.index.text_index import mxnet_lines
 from ..storage.cache import partial_path, writable_folder
-from ..storage.files import content_sample, display_name, is_url, store_for
+from ..storage.files import content_sample, display_name, is_url
 from ..storage.local import LocalStore
-from ..storage.spans import Buffer, Spans
+from ..storage.stores import store_for
 
 
 def mxnet_index_path(path: str) -> str:

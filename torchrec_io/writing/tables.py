@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .._util.progress import Progress
 from ..errors import FeatureError
 from ..features.encoding import BadValueError, as_float32
 from ..features.specs import Float
-from ..storage.progress import Progress
 from .converting import all_or_nothing
 from .csv_file import CsvFile
 from .csv_types import TypedColumns

@@ -12,20 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import offsets_of
+from .._util.limits import RECORD_BYTES
+from .._util.spans import Spans
 from ..errors import FeatureError, RecordError
 from ..features import specs
 from ..features.encoding import stored_form
 from ..features.encoding_columns import stored_columns
 from ..features.schema import flatten
-from ..features.serializing import is_mxnet_image, serialize_columns, serialize_example, serialize_mxnet_image
 from ..formats import mxnet
 from ..formats.registry import CONTAINERS
-from ..limits import RECORD_BYTES
-from ..shards.catalog import Catalog
-from ..shards.sources import normalize_path
+from ..payloads.serializing import is_mxnet_image, serialize_columns, serialize_example, serialize_mxnet_image
+from ..records.index.catalog import Catalog
+from ..records.patterns import normalize_path
 from ..storage.cache import cache_folder
-from ..storage.files import display_name, find_file, read, store_for
-from ..storage.spans import Spans, offsets_of
+from ..storage.files import display_name, find_file, read
+from ..storage.stores import store_for
 from .shard_file import ShardFile, mxnet_index_path, side_files
 
 _SHARD_NUMBER = re.compile(r"%(0\d+)?d")

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of records: arrays, threads, progress and settings."""

@@ -1,0 +1,19 @@
+"""Array types, and arithmetic on runs of items that lie end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Buffer: TypeAlias = Any  # bytes, bytearray, memoryview or a uint8 array
+
+
+def offsets_of(sizes: Array | Sequence[int]) -> Array:
+    """Where items of these sizes start when laid end to end, and where the last one stops."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets

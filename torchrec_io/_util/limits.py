@@ -1,0 +1,40 @@
+"""Limits on input. They live in the environment, so that every worker and rank inherits them."""
+
+import os
+from typing import NamedTuple
+
+from ..errors import LimitError
+
+
+def setting(variable: str, default: int) -> int:
+    text = os.environ.get(variable)
+    if not text:
+        return default
+    try:
+        return int(float(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{variable} must be a number, such as {default}; it is {text!r}.") from None
+
+
+class Limit(NamedTuple):
+    variable: str
+    default: int
+    unit: str
+
+    @property
+    def value(self) -> int:
+        return min(max(setting(self.variable, self.default), 0), 1 << 62)
+
+    def check(self, amount: int, what: str) -> None:
+        if amount > self.value:
+            raise LimitError(
+                f"{what} has {amount:,} {self.unit}, and the limit is {self.value:,}. "
+                f"If that is real data, raise the limit with the environment variable {self.variable}."
+            )
+
+
+RECORD_BYTES = Limit("TORCHREC_IO_MAX_RECORD_BYTES", 2**31 - 1, "bytes")  # protobuf's own limit
+INFLATED_BYTES = Limit("TORCHREC_IO_MAX_INFLATED_BYTES", 2**31 - 1, "bytes")
+IMAGE_PIXELS = Limit("TORCHREC_IO_MAX_IMAGE_PIXELS", 2**28, "pixels")
+NESTING = Limit("TORCHREC_IO_MAX_NESTING", 32, "levels")
+PATTERN_NAMES = Limit("TORCHREC_IO_MAX_PATTERN_NAMES", 1_000_000, "names")

@@ -1,0 +1,73 @@
+"""Large arrays, where the allocator's own habits cost too much."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import sys
+import threading
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+
+_SMALLEST_BYTES, _KEPT = 32 << 10, 8
+_SMALLEST_COPY, _LARGEST_COPY = 128 << 10, 4 << 20
+
+
+def returnable(size: int) -> Array:
+    """Bytes that go back to the system when freed. malloc would keep a few shuffle windows for each thread."""
+    if size < 1 << 20:
+        return np.empty(size, np.uint8)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
+
+
+def _references(arrays: deque[Array]) -> int:
+    return sys.getrefcount(arrays[0])
+
+
+_UNUSED = _references(deque([np.empty(1)]))
+
+
+class Recycler:
+    """Hands out an array again only when no view or tensor of it is left, so nobody can see it change."""
+
+    def __init__(self) -> None:
+        self._arrays: deque[Array] = deque(maxlen=_KEPT)
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recycler, ()
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
+        size = count * dtype.itemsize
+        # Never waiting for the lock also makes a fork safe.
+        if size < _SMALLEST_BYTES or not self._lock.acquire(blocking=False):
+            return np.empty(count, dtype)
+        try:
+            for _ in range(len(self._arrays)):
+                is_free = _references(self._arrays) == _UNUSED and size <= len(self._arrays[0]) <= 4 * size
+                self._arrays.rotate(-1)
+                if is_free:
+                    break
+            else:
+                self._arrays.append(np.empty(size, np.uint8))
+            return np.ndarray(count, dtype, self._arrays[-1])
+        finally:
+            self._lock.release()
+
+
+_for_copies = Recycler()
+
+
+def copy_of_rows(array: Array, rows: Array) -> Array:
+    """`array[rows]`, for rows that are in range."""
+    if not _SMALLEST_COPY <= len(rows) * array[:1].nbytes <= _LARGEST_COPY:
+        return array[rows]
+    out = _for_copies.empty(len(rows) * array[0].size, array.dtype).reshape(len(rows), *array.shape[1:])
+    return array.take(rows, 0, out, "clip")

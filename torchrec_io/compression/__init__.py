@@ -1,0 +1,1 @@
+"""Deflate and snappy, with seek points for random access."""

@@ -1,0 +1,81 @@
+"""Many encoded images at once: JPEGs by the C path, and the rest by Pillow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._util.arrays import Array
+from .._util.limits import IMAGE_PIXELS
+from .._util.spans import Spans
+from ..errors import LimitError
+from . import pillow
+from .geometry import Operation, plan_views
+
+_CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
+
+
+def decode_images(
+    encoded: Spans, mode: str | None, as_pil: bool, operations: Sequence[Operation] = (), seeds: Array | None = None
+) -> tuple[list[Any] | Array, dict[int, Exception]]:
+    """CHW arrays, as one array if they are of one size, or PIL images; and the failures, by image."""
+    failures: dict[int, Exception] = {}
+    if mode is None or (as_pil and not operations):
+        images: list[Any] = [None] * len(encoded.starts)
+        for index, data in enumerate(encoded.views()):
+            try:
+                images[index] = (
+                    pillow.in_mode(pillow.open_image(data), mode).copy() if as_pil else pillow.as_stored(data)
+                )
+            except (pillow.BadImageError, LimitError) as error:
+                failures[index] = error
+        return images, failures
+    pixels = _decode_views(encoded, mode, operations, seeds, failures)
+    if as_pil:
+        from PIL.Image import fromarray
+
+        return [fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)) for image in pixels], failures
+    return pixels, failures
+
+
+def _decode_views(
+    encoded: Spans, mode: str, operations: Sequence[Operation], seeds: Array | None, failures: dict[int, Exception]
+) -> list[Array] | Array:
+    sizes = np.zeros((len(encoded.starts), 2), np.int64)
+    if _native.jpeg and mode == "RGB":
+        _native.jpeg.read_sizes(*encoded, sizes)
+    is_native = (sizes > 0).all(axis=1) & (sizes.prod(axis=1) <= IMAGE_PIXELS.value)
+    for index in np.flatnonzero(~is_native).tolist():
+        try:
+            sizes[index] = pillow.open_image(encoded.view(index)).size[::-1]
+        except (pillow.BadImageError, LimitError) as error:
+            sizes[index], failures[index] = 1, error
+    views = plan_views(sizes, operations, seeds)
+    table = views.table()
+    if len(sizes) and (views.window == views.window[0]).all() and views.window[0].prod() <= IMAGE_PIXELS.value:
+        pixels: list[Array] | Array = np.empty((len(sizes), _CHANNELS[mode], *views.window[0]), np.uint8)
+    else:
+        fits = views.resized.prod(axis=1) <= IMAGE_PIXELS.value  # `render` refuses the others
+        pixels = [np.empty((_CHANNELS[mode], *size), np.uint8) for size in np.where(fits[:, None], views.window, 1)]
+        is_native &= fits
+    if is_native.any():  # clears the flag of each image that it declines
+        _native.jpeg.decode(*encoded, table, views.bicubic, list(pixels), is_native)
+    for index in np.flatnonzero(~is_native).tolist():
+        if index in failures:
+            continue
+        try:
+            image = pillow.open_image(encoded.view(index))
+            if image.size[::-1] != tuple(sizes[index]):
+                raise pillow.BadImageError("is a damaged image (it states two sizes)")
+            image = (
+                pillow.render(image, mode, table[index].tolist(), views.bicubic)
+                if operations
+                else pillow.in_mode(image, mode)
+            )
+            pixels[index][...] = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        except (pillow.BadImageError, LimitError) as error:
+            failures[index] = error
+    return pixels

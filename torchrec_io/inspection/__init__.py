@@ -1,0 +1,1 @@
+"""What `inspect` and `show` find out about records."""

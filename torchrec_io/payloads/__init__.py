@@ -1,0 +1,1 @@
+"""What a record holds: Example, MXNet image, SageMaker and TensorProto."""

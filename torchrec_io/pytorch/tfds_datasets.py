@@ -1,0 +1,121 @@
+"""Either dataset, from a TensorFlow Datasets folder."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from ..errors import RecordError, printable
+from ..features.columns import Path, nest
+from ..records.index.catalog import Catalog
+from ..records.shard_set import ShardSet
+from ..storage.cache import cache_folder
+from ..tfds.description import Leaf, leaves
+from ..tfds.folder import Folder
+from ..tfds.leaf_decoders import StepsDecoder, spec_for
+from .iteration import checked_count
+from .map_style import RecordDataset
+from .stream import IterableRecordDataset
+
+
+def _described_leaves(folder: Folder) -> list[Leaf]:
+    if (description := folder.json("features.json")) is None:
+        raise RecordError(
+            f"{folder.name} has no features.json. Pass features= a dict of specs; `torchrec-io inspect` prints one."
+        )
+    try:
+        return list(leaves(description))
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise RecordError(
+            f"{folder.name}/features.json cannot be understood ({error!r}). Pass features= a dict of specs."
+        ) from None
+
+
+def _picked(found: list[Leaf], names: Sequence[str] | None) -> list[Leaf]:
+    def is_under(leaf: Leaf, name: str) -> bool:
+        return f"{leaf.key}/".startswith(f"{name}/")
+
+    for name in names or ():
+        if not any(is_under(leaf, name) for leaf in found):
+            raise ValueError(f"This dataset has no feature {name!r}. It has {[leaf.key for leaf in found]}.")
+    return [leaf for leaf in found if names is None or any(is_under(leaf, name) for name in names)]
+
+
+def _specs(found: list[Leaf], decode_images: bool, steps: slice | None, window: int | None) -> dict[str, Any]:
+    specs: dict[Path, Any] = {}
+    episodes: dict[Path, list[Leaf]] = {}
+    for leaf in found:
+        if leaf.kind == "image" and not decode_images:
+            leaf = leaf._replace(kind="tensor", dtype="string", shape=())
+        if leaf.kind == "unsupported":
+            warnings.warn(
+                f"{leaf.key!r} is a {printable(leaf.dtype)}, which torchrec_io does not decode. It comes as stored.",
+                stacklevel=3,
+            )
+            specs[leaf.path if leaf.steps is None else (leaf.key,)] = spec_for(leaf)
+        elif leaf.steps:
+            episodes.setdefault(leaf.steps, []).append(leaf)
+        else:
+            specs[leaf.path or ("",)] = spec_for(leaf)
+    if not episodes and (steps or window):
+        raise ValueError("steps= and window= need episodes, and none of these features is a TFDS Dataset.")
+    return nest(
+        specs | {path: StepsDecoder(path, parts, steps or slice(None), window) for path, parts in episodes.items()}
+    )
+
+
+def _class_names(folder: Folder, found: list[Leaf]) -> dict[str, list[str]]:
+    names = {}
+    for leaf in found:
+        file = "-".join(part.replace("/", ".") for part in leaf.path) + ".labels.txt"
+        if leaf.kind == "label" and (text := folder.text(file)):
+            names[leaf.key] = [line.strip() for line in text.split("\n") if line.strip()]
+    return names
+
+
+def from_tfds(
+    folder: str | os.PathLike[str],
+    split: str,
+    *,
+    iterable: bool = True,
+    features: Any = None,
+    decode_images: bool = True,
+    steps: slice | None = None,
+    window: int | None = None,
+    **options: Any,
+) -> Any:
+    """An IterableRecordDataset, or with `iterable=False` a RecordDataset, of a split such as "train[:90%]".
+
+    `features` is a list of names to keep, such as ["steps/action"]; or a dict of specs, or `bytes`, in place of the
+    folder's own. Of an RLDS episode, only the `steps` slice is decoded, and with `window` only that many consecutive
+    steps, drawn anew each epoch. Other options go to the dataset, which gains `class_names`.
+    """
+    _native.warn_if_missing()
+    if steps is not None and not isinstance(steps, slice):
+        raise TypeError(f"steps must be a slice, such as slice(0, None, 2); got {steps!r}.")
+    metadata = Folder(folder, options.get("storage_options"))
+    class_names: dict[str, list[str]] = {}
+    if not (isinstance(features, Mapping) or callable(features)):
+        found = _picked(_described_leaves(metadata), [features] if isinstance(features, str) else features)
+        features = _specs(found, decode_images, steps, None if window is None else checked_count("window", window, 1))
+        class_names = _class_names(metadata, found)
+    files, counts, ranges = metadata.select(split)
+    catalog = Catalog(cache_folder(options.get("index_dir")), options.get("storage_options"))
+    shards: Any = ShardSet(
+        files,
+        catalog,
+        verify=options.get("verify", True),
+        allow_damage=options.get("on_error") == "skip",
+        stated_counts=counts,
+    )
+    dataset = (IterableRecordDataset if iterable else RecordDataset)(shards, features, **options)
+    dataset.class_names = class_names
+    if all(before.stop == after.start for before, after in itertools.pairwise(ranges)):
+        return dataset.select(slice(ranges[0].start, ranges[-1].stop))
+    return dataset.select(np.concatenate([np.arange(part.start, part.stop) for part in ranges]))

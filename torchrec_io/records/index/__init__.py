@@ -1,0 +1,1 @@
+"""Where each record of a shard is: finding, building and storing indexes."""

@@ -1,0 +1,177 @@
+"""Finds each shard's index, and builds those that are missing, once among all the processes that ask."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..._util.progress import Progress
+from ..._util.threads import ordered_map, usable_cores
+from ...formats.container import Layout
+from ...formats.registry import CONTAINERS, identify
+from ...storage.cache import atomic_write, exclusive, remove_older_than, writable_folder
+from ...storage.files import FileInfo, Store, content_sample, find_file, is_url, public_url, read
+from ...storage.stores import store_for
+from .array_file import BadIndexError, parse_array_file, read_array_file
+from .shard_index import ShardFacts, ShardIndex, write_index
+from .text_index import layout_with_text_index
+
+_MOST_THREADS = 16
+
+
+def index_beside(path: str) -> str:
+    """Hidden, so that no other pipeline's pattern for shards matches it."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.rioidx")
+
+
+def file_identity(file: FileInfo) -> str:
+    """A name that stays the same from run to run, and holds no secret."""
+    if not is_url(file.path):
+        return os.path.realpath(file.path)
+    # A query may pick the object or only sign the request. The version and size tell such objects apart.
+    return public_url(file.path) + ("" if public_url(file.path) == file.path else f" {file.version} {file.size}")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    folder: Path
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    format: str = "auto"
+    compression: str | None = "auto"
+
+    def __post_init__(self) -> None:
+        if self.format not in ("auto", *CONTAINERS):
+            raise ValueError(f"format must be one of {['auto', *CONTAINERS]}; got {self.format!r}.")
+        if self.compression not in (choices := ["auto", None, "gzip", "zlib", "snappy"]):
+            raise ValueError(f"compression must be one of {choices}; got {self.compression!r}.")
+
+    def store(self, file: FileInfo) -> Store:
+        return store_for(file.path, self.storage_options)
+
+    def places(self, name: str) -> list[Path]:
+        """Where a cache file may be. A new one goes to the last."""
+        return list(dict.fromkeys([self.folder / name, writable_folder(self.folder) / name]))
+
+    def index_paths(self, file: FileInfo) -> list[Path]:
+        return self.places(hashlib.sha256(os.fsencode(file_identity(file))).hexdigest()[:32] + ".rioidx")
+
+    def index(self, file: FileInfo, *, rebuild: bool = False) -> ShardIndex:
+        index = self._find_or_build(file, lambda _: None, wait=True, rebuild=rebuild)
+        assert index
+        return index
+
+    def index_all(self, files: Sequence[FileInfo]) -> list[ShardFacts]:
+        threads = _MOST_THREADS if any(is_url(f.path) for f in files) else min(usable_cores(), _MOST_THREADS)
+        with Progress("Indexing shards (once)", sum(file.size for file in files)) as progress:
+
+            def facts(file: FileInfo, wait: bool) -> ShardFacts | None:
+                index = self._find_or_build(file, progress.advance, wait=wait, rebuild=False)
+                return index.facts if index else None
+
+            # First take the shards that no other process is at, then wait for the rest.
+            unclaimed = list(ordered_map(lambda file: facts(file, wait=False), files, threads))
+            found = [known or facts(file, wait=True) for file, known in zip(files, unclaimed, strict=True)]
+        remove_older_than(writable_folder(self.folder), ".*.partial", days=1)
+        return [known for known in found if known]
+
+    def save(self, file: FileInfo, format: str, layout: Layout, sample: str) -> None:
+        write_index(
+            self.index_paths(file)[-1], layout, format=format, size=file.size, version=file.version, sample=sample
+        )
+
+    def _find_or_build(
+        self, file: FileInfo, advance: Callable[[int], None], *, wait: bool, rebuild: bool
+    ) -> ShardIndex | None:
+        if not rebuild and (index := self._cached(file)):
+            advance(file.size)
+            return index
+        path = self.index_paths(file)[-1]
+        with exclusive(path, wait=wait) as ours:
+            if not ours:
+                return None
+            if not rebuild and (index := self._cached(file)):
+                advance(file.size)
+                return index
+            sample = content_sample(self.store(file).open(file))
+            if not rebuild and (layout_and_format := self._beside(file, sample)):
+                layout, format = layout_and_format
+                advance(file.size)
+            else:
+                layout, format = self._scan(file, advance)
+                if layout.damage:  # one bad read must not be remembered as damage
+                    first, (layout, format) = layout.damage, self._scan(file, lambda _: None)
+                    if layout.damage != first:
+                        warnings.warn(
+                            f"Two reads of {file.name} gave different bytes. "
+                            "Check this machine's disk, memory and network.",
+                            RuntimeWarning,
+                            stacklevel=2,
+                        )
+                _warn_if_shrunk(path, file, layout)
+            self.save(file, format, layout, sample)
+            return ShardIndex(*read_array_file(path))
+
+    def _scan(self, file: FileInfo, advance: Callable[[int], None]) -> tuple[Layout, str]:
+        source = self.store(file).open(file)
+        container, compression = identify(source, self.format, self.compression)
+        if compression:
+            return container.scan(source, compression, advance), container.NAME
+        return layout_with_text_index(self.store(file), file, container, self.folder, advance), container.NAME
+
+    def _cached(self, file: FileInfo) -> ShardIndex | None:
+        for path in self.index_paths(file):
+            try:
+                index = ShardIndex(*read_array_file(path)).check()
+            except BadIndexError:
+                continue
+            facts = index.facts
+            if (facts.size, facts.version) != (file.size, file.version):
+                continue
+            if facts.damage and self.format not in ("auto", facts.format):
+                continue  # an earlier caller's format= may be what made it look damaged
+            # Copying tools keep times, so a local file's time alone does not prove that it is the same.
+            if is_url(file.path) or facts.sample == content_sample(self.store(file).open(file)):
+                return index
+        return None
+
+    def _beside(self, file: FileInfo, sample: str) -> tuple[Layout, str] | None:
+        store = self.store(file)
+        if public_url(file.path) != file.path or not (found := find_file(store, index_beside(file.path))):
+            return None
+        try:
+            index = ShardIndex(*parse_array_file(read(store.open(found))))
+            return (
+                (index.layout(), index.facts.format)
+                if (index.facts.size, index.facts.sample) == (file.size, sample) and not index.facts.damage
+                else None
+            )
+        except BadIndexError:
+            return None
+
+    def publish_beside(self, path: str, content: bytes) -> None:
+        staged = writable_folder(self.folder) / f".{os.urandom(8).hex()}.partial" if is_url(path) else Path(path)
+        with atomic_write(staged) as out:
+            out.write(content)
+        if is_url(path):
+            store_for(path, self.storage_options).publish(str(staged), path, overwrite=True)
+
+
+def _warn_if_shrunk(old_index: Path, file: FileInfo, layout: Layout) -> None:
+    """A cut between two records leaves a sound file. Only the old index shows it."""
+    try:
+        old = ShardIndex(*read_array_file(old_index)).offsets()
+    except BadIndexError:
+        return
+    kept = len(layout.offsets)
+    if len(old) > kept and not layout.damage and (old[:kept] == layout.offsets).all():
+        warnings.warn(
+            f"{file.name} now ends after {kept - 1:,} of the {len(old) - 1:,} records that it had. "
+            "If it was not rewritten on purpose, it is cut short: fetch it again.",
+            stacklevel=2,
+        )

@@ -1,0 +1,72 @@
+"""The offsets of all of a source's records in one mapped file.
+
+With it, opening 10,000 shards reads one file, and a batch from any of them is located in a few array operations.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...formats import chunked
+from ...storage.cache import exclusive, remove_older_than
+from ...storage.files import FileInfo, is_url
+from .array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
+from .catalog import Catalog, file_identity
+from .shard_index import ShardFacts
+
+_UNUSED_DAYS = 30
+
+
+class Table:
+    """Each shard has one entry for each record, and one for its end."""
+
+    def __init__(self, path: Path, files: Sequence[FileInfo]) -> None:
+        stored, arrays = read_array_file(path)
+        if not isinstance(stored.get("shards"), list) or "offsets" not in arrays:
+            raise BadIndexError
+        self.shards = [ShardFacts.from_json(facts) for facts in stored["shards"]]
+        self.offsets: CheckedArray = arrays["offsets"]
+        self.checksums: CheckedArray | None = arrays.get("checksums")
+        sizes_match = [facts.size for facts in self.shards] == [file.size for file in files]
+        if not sizes_match or len(self.offsets) != sum(facts.records + 1 for facts in self.shards):
+            raise BadIndexError
+
+
+def table_name(files: Sequence[FileInfo], catalog: Catalog) -> str:
+    # A change time cannot be set back, so a table never outlives a change. The shards' own indexes may still hold.
+    changed = [0 if is_url(file.path) else os.stat(file.path).st_ctime_ns for file in files]
+    key = [catalog.format, changed, [(file_identity(file), file.size, file.version) for file in files]]
+    return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32] + ".riotable"
+
+
+def _cached(paths: list[Path], files: Sequence[FileInfo]) -> Table | None:
+    for path in paths:
+        with contextlib.suppress(BadIndexError):
+            table = Table(path, files)
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return table
+    return None
+
+
+def open_table(name: str, files: Sequence[FileInfo], catalog: Catalog, *, rebuild: bool = False) -> Table:
+    paths = catalog.places(name)
+    if not rebuild and (table := _cached(paths, files)):
+        return table
+    shards = catalog.index_all(files)
+    with exclusive(paths[-1]):
+        if not rebuild and (table := _cached(paths, files)):
+            return table
+        arrays = {"offsets": ("int64", (catalog.index(file).offsets() for file in files))}
+        if any(facts.format == chunked.NAME for facts in shards):
+            arrays["checksums"] = ("uint32", (np.append(catalog.index(file).checksums(), 0) for file in files))
+        write_array_file(paths[-1], {"shards": [facts._asdict() for facts in shards]}, arrays)
+        remove_older_than(paths[-1].parent, "*.riotable", days=_UNUSED_DAYS)
+        return Table(paths[-1], files)

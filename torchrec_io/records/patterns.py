@@ -1,0 +1,146 @@
+"""From what the user wrote to a list of files."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .._util.limits import PATTERN_NAMES
+from .._util.threads import REMOTE_THREADS, ordered_map
+from ..errors import RecordError
+from ..formats.registry import is_record_file
+from ..storage.files import FileInfo, Store, display_name, is_url, public_url, read
+from ..storage.stores import store_for
+
+Source: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]"
+
+_NEVER_SHARDS = re.compile(r"^\.|\.(idx|index|tfindex|rioidx|crc)$|^_SUCCESS$|_\$folder\$$|^$", re.IGNORECASE)
+_RARELY_SHARDS = re.compile(
+    r"\.(txt|md|json|jsonl|csv|tsv|lst|ya?ml|pbtxt|log|md5|sha\d*|bin|py|ipynb|html|ini|db|png|jpe?g)$"
+    r"|^(readme|licen[cs]e|notice|property|md5sums|sha\d+sums)(\.|$)",
+    re.IGNORECASE,
+)
+_BRACES = re.compile(r"\{(\d+)\.\.(\d+)\}|\{([^{}]*,[^{}]*)\}")
+_SHARD_COUNT = re.compile(r"(.*)@(\d+)((?:\.[^/@]*)?)", re.DOTALL)
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    choices: list[Sequence[str | int]] = []
+    counts, widths, at = [], [], 0
+    for match in _BRACES.finditer(pattern):
+        first, last, words = match.groups()
+        low, high = (0, 0) if words else sorted((int(first), int(last)))
+        choices += [[pattern[at : match.start()]], sorted(words.split(",")) if words else range(low, high + 1)]
+        counts.append(words.count(",") + 1 if words else high - low + 1)
+        widths += [0, 0 if words else min(len(first), len(last))]
+        at = match.end()
+    PATTERN_NAMES.check(math.prod(counts), f"The pattern {display_name(pattern)}")
+    return [
+        "".join(str(part).zfill(width) for part, width in zip(parts, widths, strict=True)) + pattern[at:]
+        for parts in itertools.product(*choices)
+    ]
+
+
+def _expand_names(pattern: str) -> list[str]:
+    if match := _SHARD_COUNT.fullmatch(pattern):
+        stem, count, suffix = match[1], int(match[2]), match[3]
+        PATTERN_NAMES.check(count, f"The pattern {display_name(pattern)}")
+        return [f"{stem}-{shard:05}-of-{count:05}{suffix}" for shard in range(count)]
+    return _expand_braces(pattern)
+
+
+def _is_shard(store: Store, file: FileInfo) -> bool:
+    name = os.path.basename(file.path)
+    if _NEVER_SHARDS.search(name):
+        return False
+    return not _RARELY_SHARDS.search(name) or is_record_file(store.open(file))
+
+
+def _refuse_several_splits(store: Store, files: list[FileInfo]) -> None:
+    for file in files:
+        if os.path.basename(file.path) == "dataset_info.json":
+            try:
+                splits = [split["name"] for split in json.loads(read(store.open(file)))["splits"]]
+            except (ValueError, KeyError, TypeError, RecursionError):
+                continue
+            if len(splits) > 1:
+                raise RecordError(
+                    f"{display_name(os.path.dirname(file.path))} is a TFDS folder with the splits {splits}, and "
+                    f"reading it whole would mix them. Use torchrec_io.from_tfds(folder, split={splits[0]!r}), "
+                    "or a pattern that matches one split."
+                )
+
+
+def _shards_among(
+    store: Store, files: list[FileInfo], pattern: str, any_splits: bool, hint: str = ""
+) -> list[FileInfo]:
+    if not any_splits:
+        _refuse_several_splits(store, files)
+    shards = sorted(file for file in files if _is_shard(store, file))
+    if not shards:
+        found = f"only {len(files)} indexes or other side files" if files else "no files"
+        raise FileNotFoundError(errno.ENOENT, f"No shards in {display_name(pattern)}: found {found}.{hint}")
+    return shards
+
+
+def _is_glob(pattern: str) -> bool:
+    return re.search(r"[*?[]", re.sub(r"^\w+://[^/]*", "", public_url(pattern))) is not None
+
+
+def _files_at(store: Store, path: str, any_splits: bool) -> list[FileInfo]:
+    if _is_glob(path) and (is_url(path) or not os.path.lexists(path)):
+        return _shards_among(store, store.glob(path), path, any_splits)
+    try:
+        if file := store.info(path):
+            return [file]
+        files = store.list(path)
+    except FileNotFoundError:
+        # A bucket has no folders, only names that start alike.
+        if not is_url(path) or path.startswith("http") or not (files := store.list(path)):
+            raise
+    return _shards_among(
+        store, files, path, any_splits, " Folders inside it are not searched; 'folder/**/*' does that."
+    )
+
+
+def normalize_path(path: str | os.PathLike[str]) -> str:
+    text = os.fsdecode(path).removeprefix("file://")
+    return text if is_url(text) else os.path.expanduser(text)
+
+
+def find_shards(
+    source: Source,
+    storage_options: Mapping[str, Any] | None = None,
+    *,
+    any_splits: bool = False,
+    without_side_files: bool = False,
+) -> list[FileInfo]:
+    entries = [source] if isinstance(source, str | bytes | os.PathLike) else list(source)
+    if not entries:
+        raise FileNotFoundError(errno.ENOENT, "No shards: the source is an empty list.")
+    paths = []
+    for pattern in map(normalize_path, entries):
+        paths += [pattern] if not is_url(pattern) and os.path.lexists(pattern) else _expand_names(pattern)
+    if not paths:
+        raise FileNotFoundError(errno.ENOENT, "No shards: the pattern names no files.")
+    threads = REMOTE_THREADS if any(map(is_url, paths)) else 1
+    found = ordered_map(lambda path: _files_at(store_for(path, storage_options), path, any_splits), paths, threads)
+    files = list(itertools.chain.from_iterable(found))
+    if without_side_files:
+        files = [file for file in files if _is_shard(store_for(file.path, storage_options), file)] or files
+    seen: dict[str, FileInfo] = {}
+    for file in files:
+        identity = file.path if is_url(file.path) else os.path.realpath(file.path)
+        if (earlier := seen.setdefault(identity, file)) is not file:
+            alias = "" if earlier.path == file.path else f" (also as {earlier.name})"
+            raise RecordError(
+                f"The source names {file.name} twice{alias}, so its records would come twice. "
+                "Name it once; to draw it more often, use torchrec_io.mix."
+            )
+    return files

@@ -1,0 +1,209 @@
+"""Record numbers to checked payloads, in few large reads."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._util.arrays import Array, offsets_of
+from .._util.limits import RECORD_BYTES
+from .._util.recycling import returnable
+from .._util.spans import Spans
+from .._util.threads import REMOTE_THREADS, ordered_map
+from ..compression.pieces import BadPieceError
+from ..formats.container import BadFrameError
+from ..formats.registry import CONTAINERS
+from ..storage.files import FileChangedError
+from ..storage.local import LocalFile
+from .index.array_file import BadIndexError
+from .payloads import Payloads
+from .shard_set import Places, ShardSet
+
+_WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another request or seek point
+_LONGEST_READ = 6 << 20
+_FRAME_SLACK = 32
+
+
+class WindowTooLargeError(Exception):
+    pass
+
+
+class Fetch:
+    """Plans the reads for some records. Each of `runs` must then go through `read`, on any thread, in any order.
+
+    A shuffle window, with its `window_bytes`, is read in stored order even from plain files.
+    """
+
+    def __init__(self, shards: ShardSet, numbers: Array, *, window_bytes: int | None = None) -> None:
+        self._shards, self._asked, located = shards, numbers, shards.located
+        self._rows: Array | None = None  # where each record is, if they were sorted
+        if (window_bytes or not located.all_direct) and len(numbers) > 1:
+            order = np.argsort(numbers)
+            self._rows = np.empty_like(order)
+            self._rows[order] = np.arange(len(order))
+            numbers = numbers[order]
+        self._numbers, self._places = numbers, shards.locate(numbers)
+        sizes = self._places.sizes
+        self._starts = offsets_of(sizes)
+        if window_bytes and self._starts[-1] > window_bytes and len(numbers) > 1:
+            raise WindowTooLargeError
+        if self._starts[-1] > RECORD_BYTES.value:
+            largest = int(sizes.argmax())
+            RECORD_BYTES.check(int(sizes[largest]) - _FRAME_SLACK, shards.describe(int(numbers[largest])))
+        self._data = returnable(int(self._starts[-1])) if window_bytes else np.empty(self._starts[-1], np.uint8)
+        self._spans = Spans(self._data, np.empty_like(sizes), np.empty_like(sizes))
+        self._damage: dict[int, str] = {}
+        self.runs = self._plan_runs() if self._rows is not None else [slice(0, len(numbers))] * bool(len(numbers))
+
+    def _plan_runs(self) -> list[slice]:
+        shards, offsets, sizes, _ = self._places
+        breaks = np.ones(len(shards), bool)
+        breaks[1:] = (shards[1:] != shards[:-1]) | (offsets[1:] - offsets[:-1] - sizes[:-1] > _WIDEST_GAP)
+        run_offsets = offsets[np.maximum.accumulate(np.where(breaks, np.arange(len(breaks)), 0))]
+        parts = (offsets - run_offsets) // _LONGEST_READ
+        breaks[1:] |= parts[1:] != parts[:-1]
+        return list(itertools.starmap(slice, itertools.pairwise([*np.flatnonzero(breaks).tolist(), len(breaks)])))
+
+    def payloads(self, rows: slice | Array = slice(None)) -> Payloads:
+        where = rows if self._rows is None else self._rows[rows]
+        numbers, located = self._asked[rows], self._shards.located
+        contents = located.contents[self._places.shards[slice(len(numbers)) if located.one_content else where]]
+        payloads = Payloads(self._spans.take(where), numbers, contents, self._damage)
+        return payloads.take(slice(None)) if self._damage else payloads
+
+    def read(self, run: slice) -> None:
+        places = Places(*(column[run] for column in self._places))
+        frames = Spans(self._data, self._starts[run], places.sizes)
+        first_shard = int(places.shards[0])
+        if self._shards.located.all_direct or self._shards.located.direct[first_shard]:
+            self._read_direct(run, places, frames)
+        elif not self._read_range(run, places):
+            return
+        declined: range | list[int] = range(run.start, run.stop)
+        if _native.records:
+            framings = self._shards.located.framings[places.shards]
+            starts, sizes = self._spans.starts[run], self._spans.sizes[run]
+            any_declined = _native.records.unframe(
+                *frames, framings, places.checksums, self._shards.verify, starts, sizes
+            )
+            declined = (np.flatnonzero(sizes < 0) + run.start).tolist() if any_declined else []
+        for row in declined:
+            try:
+                self._unframe(row)
+            except BadFrameError:
+                self._read_again(row)
+
+    def _frame(self, row: int) -> memoryview:
+        return self._data[self._starts[row] : self._starts[row + 1]].data
+
+    def _read_stream(self, row: int, out: memoryview, *, fresh: bool = False) -> None:
+        shard, offset = int(self._places.shards[row]), int(self._places.offsets[row])
+        try:
+            try:
+                self._shards.stream(shard).read_into(offset, out, fresh=fresh)
+            except BadIndexError:
+                self._shards.stream(shard, rebuild_index=True).read_into(offset, out, fresh=fresh)
+        except FileChangedError as error:
+            raise FileChangedError(f"{self._shards.describe(int(self._numbers[row]))}: {error}") from None
+
+    def _read_direct(self, run: slice, places: Places, frames: Spans) -> None:
+        pool = self._shards.pool() if _native.records else None
+        for row in pool.read(places.shards, places.offsets, frames) if pool else range(len(places.shards)):
+            self._read_stream(run.start + row, frames.view(row))
+            if pool and isinstance(file := self._shards.stream(int(places.shards[row])), LocalFile):
+                pool.accept_time(int(places.shards[row]), file.mtime_ns)
+
+    def _read_range(self, run: slice, places: Places) -> bool:
+        """False if it met damage, and has then finished the run by itself."""
+        out = self._data[self._starts[run.start] : self._starts[run.stop]]
+        starts = places.offsets - places.offsets[0]
+        try:
+            if np.array_equal(starts, self._starts[run] - self._starts[run.start]):
+                self._read_stream(run.start, out.data)
+            else:
+                whole = np.empty(starts[-1] + places.sizes[-1], np.uint8)
+                self._read_stream(run.start, whole.data)
+                Spans(whole, starts, places.sizes).joined(out)
+            return True
+        except BadPieceError:
+            middle = (run.start + run.stop) // 2
+            if middle == run.start:
+                self._read_again(run.start)
+                return False
+            damaged = len(self._damage)
+            self.read(slice(run.start, middle))
+            self.read(slice(middle, run.stop))
+            if len(self._damage) == damaged:
+                self._warn_of_bad_read(run.start)
+            return False
+
+    def _unframe(self, row: int) -> None:
+        container = CONTAINERS[self._shards.facts[self._places.shards[row]].format]
+        checksum = int(self._places.checksums[row]) if len(self._places.checksums) else 0
+        frame = self._frame(row)
+        payload = container.payload(frame, self._shards.verify, checksum)
+        frame[: len(payload)] = payload
+        self._spans.starts[row], self._spans.sizes[row] = self._starts[row], len(payload)
+
+    def _read_again(self, row: int) -> None:
+        number = int(self._numbers[row])
+        problem = self._shards.known_damage(number)
+        if problem is None:
+            try:
+                self._read_stream(row, self._frame(row), fresh=True)
+                self._unframe(row)
+                return self._warn_of_bad_read(row)
+            except (BadFrameError, BadPieceError) as error:
+                problem = f"{self._shards.describe(number)}: {error}"
+        self._spans.starts[row] = self._spans.sizes[row] = 0
+        self._damage[number] = problem
+
+    def _warn_of_bad_read(self, row: int) -> None:
+        warnings.warn(
+            f"{self._shards.describe(int(self._numbers[row]))}: one read gave bad bytes and the next gave good ones. "
+            "Check this machine's disk, memory and network.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def read_payloads(shards: ShardSet, numbers: Array) -> Payloads:
+    fetch = Fetch(shards, numbers)
+    for _ in ordered_map(fetch.read, fetch.runs, REMOTE_THREADS) if shards.remote else map(fetch.read, fetch.runs):
+        pass
+    return fetch.payloads()
+
+
+def column_reader(shards: ShardSet, numbers: Array) -> Callable[[Any], bool] | None:
+    """A call that takes records of plain local files straight to the columns of its argument, or declines."""
+    located = shards.located
+    if not (_native.records and located.all_direct and len(numbers)):
+        return None
+    places = shards.locate(numbers)
+    if not 0 <= places.sizes.min() <= places.sizes.max() < min(RECORD_BYTES.value, _LONGEST_READ):
+        return None
+    kinds = located.framings[places.shards], located.contents[places.shards]
+    return functools.partial(_native.records.read_columns, *shards.pool().arguments, *places, *kinds, shards.verify)
+
+
+def split_by_bytes(shards: ShardSet, numbers: Array, most_bytes: int) -> Iterator[slice]:
+    """Consecutive parts of `numbers`. Only a part of one record can exceed `most_bytes`."""
+    offsets, start = offsets_of(shards.locate(numbers).sizes), 0
+    while start < len(numbers):
+        stop = max(int(offsets.searchsorted(offsets[start] + most_bytes, "right")) - 1, start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def in_parts(shards: ShardSet, numbers: range | Array, *, part_bytes: int = _LONGEST_READ) -> Iterator[Array]:
+    """`numbers` in parts of a size that suits `read_payloads`."""
+    for start in range(0, len(numbers), 1 << 16):
+        group = numbers[start : start + (1 << 16)]
+        group = np.arange(group.start, group.stop, group.step) if isinstance(group, range) else group
+        yield from (group[part] for part in split_by_bytes(shards, group, part_bytes))

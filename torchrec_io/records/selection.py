@@ -1,0 +1,82 @@
+"""Some of a source's records, in a given order."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from .._util.arrays import Array
+
+
+def checked_indexes(given: Any, size: int) -> Array:
+    """Integers from any sequence, array or tensor, with negative ones counted from the end."""
+    indexes = np.asarray(given if hasattr(given, "__array__") else list(given))
+    if indexes.ndim != 1 or (indexes.dtype.kind not in "iu" and len(indexes)):
+        if indexes.dtype == object and all(isinstance(index, int) for index in indexes):
+            raise IndexError(f"A record number is out of range: the dataset has {size:,} records.")
+        raise TypeError(
+            f"Record numbers must be a flat list of integers; got {indexes.dtype} of shape {indexes.shape}."
+        )
+    low, high = (int(indexes.min()), int(indexes.max())) if len(indexes) else (0, -1)
+    if low < -size or high >= size:
+        raise IndexError(f"Record {low if low < -size else high:,} is out of range: the dataset has {size:,} records.")
+    indexes = indexes.astype(np.int64)
+    return np.where(indexes < 0, indexes + size, indexes) if low < 0 else indexes
+
+
+class Selection:
+    def __init__(self, numbers: range | Array) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def at(self, indexes: Array) -> Array:
+        if not isinstance(self.numbers, range):
+            return self.numbers[indexes]
+        return (
+            indexes
+            if (self.numbers.start, self.numbers.step) == (0, 1)
+            else indexes * self.numbers.step + self.numbers.start
+        )
+
+    def select(self, records: Any) -> Selection:
+        if (
+            isinstance(records, range)
+            and (not records or 0 <= records[0] <= records[-1] < len(self))
+            and records.step > 0
+        ):
+            records = slice(records.start, records.start + len(records) * records.step, records.step)
+        if isinstance(records, slice):
+            return Selection(self.numbers[records])
+        given = np.asarray(records if hasattr(records, "__array__") else list(records))
+        if given.dtype == bool:
+            if given.shape != (len(self),):
+                raise IndexError(
+                    f"A mask needs one entry for each of the {len(self):,} records; got shape {given.shape}."
+                )
+            given = np.flatnonzero(given)
+        return Selection(self.at(checked_indexes(given, len(self))))
+
+    def sorted_with_places(self) -> tuple[Selection, Array | None]:
+        """The same records in stored order, and where each went; None if they already were."""
+        if isinstance(self.numbers, range):
+            return (
+                (self, None) if self.numbers.step > 0 else (Selection(self.numbers[::-1]), np.arange(len(self))[::-1])
+            )
+        if (self.numbers[1:] >= self.numbers[:-1]).all():
+            return self, None
+        ordered = np.sort(self.numbers)
+        return Selection(ordered), ordered.searchsorted(self.numbers)
+
+    def fingerprint(self) -> str:
+        numbers = self.numbers
+        first, step = (
+            (int(numbers[0]) if len(numbers) else 0),
+            (int(numbers[1] - numbers[0]) if len(numbers) > 1 else 1),
+        )
+        if isinstance(numbers, range) or (np.diff(numbers) == step).all():
+            return f"{first}:{step}"
+        return hashlib.sha256(np.ascontiguousarray(numbers, "<i8").data).hexdigest()[:32]

@@ -1,0 +1,245 @@
+"""Many files as one numbered list of records."""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import json
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .._util.arrays import Array, offsets_of
+from ..compression.pieces import PackedStream
+from ..errors import CorruptRecordError, RecordError, printable
+from ..formats.container import Damage
+from ..formats.registry import CONTAINERS
+from ..storage.cache import cache_folder
+from ..storage.files import ByteSource, FileChangedError, FileInfo, is_url
+from ..storage.pool import FilePool
+from .index.array_file import BadIndexError
+from .index.catalog import Catalog
+from .index.shard_index import ShardFacts
+from .index.table import Table, open_table, table_name
+from .patterns import Source, find_shards
+
+_OPEN_STREAMS = 16
+DAMAGE_ADVICE = (
+    "Fetch or write the shard again. `torchrec-io verify` lists all the damage, "
+    "and IterableRecordDataset(on_error='skip') reads past it."
+)
+
+
+class Places(NamedTuple):
+    """Where records' frames are."""
+
+    shards: Array
+    offsets: Array
+    sizes: Array
+    checksums: Array  # empty unless a shard needs them
+
+
+class _Located:
+    """The table, and the arrays that lead from a record's number into it."""
+
+    def __init__(self, table: Table, files: Sequence[FileInfo], hide_bookkeeping: bool) -> None:
+        self.table = table
+        runs, entry = [], 0  # runs of records that are numbered in a row: shard, first record, count, first entry
+        for shard, facts in enumerate(table.shards):
+            edges = [0, *(edge for pair in facts.bookkeeping if hide_bookkeeping for edge in pair), facts.records]
+            runs += [(shard, a, b - a, entry + a) for a, b in zip(edges[::2], edges[1::2], strict=True)]
+            entry += facts.records + 1
+        self.run_shards, self.run_records, counts, entries = np.array(runs, np.int64).T.copy()
+        self.run_starts = offsets_of(counts)
+        self.run_stops = self.run_starts[1:].copy()
+        self.entry_shifts = entries - self.run_starts[:-1]
+        self.counts = np.zeros(len(files), np.int64)
+        np.add.at(self.counts, self.run_shards, counts)
+        self.framings = np.array([CONTAINERS[facts.format].FRAMING for facts in table.shards], np.uint8)
+        self.contents = np.array([facts.content for facts in table.shards], np.uint8)
+        self.one_content = len(set(self.contents.tolist())) == 1
+        self.direct = np.array([not (a.packed or is_url(b.path)) for a, b in zip(table.shards, files, strict=True)])
+        self.all_direct = bool(self.direct[self.counts > 0].all())
+
+
+class _ProcessState:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.lock = threading.RLock()
+        self.pool: FilePool | None = None
+        self.streams: OrderedDict[int, ByteSource] = OrderedDict()
+
+
+class ShardSet:
+    """Safe to share between threads. It pickles as its list of files, and opens them again where it arrives.
+
+    With `stated_counts` it puts off indexing until a record is read, and then holds the shards to those counts.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[FileInfo],
+        catalog: Catalog,
+        *,
+        verify: bool = True,
+        allow_damage: bool = False,
+        hide_bookkeeping: bool = False,
+        stated_counts: Sequence[int] | None = None,
+        fresh_table: bool = False,
+    ) -> None:
+        self.files, self.catalog, self.verify = list(files), catalog, verify
+        self.remote = any(is_url(file.path) for file in files)
+        self._allow_damage, self._hide_bookkeeping = allow_damage, hide_bookkeeping
+        self._table_name = table_name(files, catalog)
+        self._stated = stated_counts is not None
+        self._opened: _Located | None = None
+        self._state = _ProcessState()
+        self.counts: list[int] = [] if stated_counts is None else list(stated_counts)
+        if stated_counts is None:
+            self._opened = self._open(rebuild=fresh_table)
+            self.counts = self.located.counts.tolist()
+            self.stream_bytes = sum(facts.stream_bytes for facts in self.facts)
+            self.dear = not self.located.all_direct
+        else:
+            self.stream_bytes, self.dear = sum(file.size for file in files), self.remote
+        self.num_records = sum(self.counts)
+
+    @classmethod
+    def open(
+        cls,
+        source: Source,
+        *,
+        format: str = "auto",
+        compression: str | None = "auto",
+        index_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> ShardSet:
+        _native.warn_if_missing()
+        if isinstance(compression, str):  # TensorFlow spells these "GZIP" and ""
+            compression = None if compression.lower() in ("", "none") else compression.lower()
+        catalog = Catalog(cache_folder(index_dir), storage_options, format, compression)
+        return cls(find_shards(source, storage_options), catalog, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_opened": None, "_state": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _state=_ProcessState())
+
+    @property
+    def _process(self) -> _ProcessState:
+        if self._state.pid != os.getpid():  # another thread may have held the lock during the fork
+            self._state = _ProcessState()
+        return self._state
+
+    @property
+    def located(self) -> _Located:
+        if self._opened is None:
+            with self._process.lock:
+                self._opened = self._opened or self._open(rebuild=False)
+        return self._opened
+
+    @property
+    def facts(self) -> list[ShardFacts]:
+        return self.located.table.shards
+
+    def _open(self, *, rebuild: bool) -> _Located:
+        table = open_table(self._table_name, self.files, self.catalog, rebuild=rebuild)
+        for file, facts in zip(self.files, table.shards, strict=True):
+            self._check_shard(file, facts)
+        located = _Located(table, self.files, self._hide_bookkeeping)
+        for file, expected, found in zip(self.files, self.counts, located.counts.tolist(), strict=False):
+            if expected != found and not self._stated:
+                raise FileChangedError.of(file.name)
+            if expected != found:
+                raise CorruptRecordError(
+                    f"{file.name} holds {found:,} records, but dataset_info.json lists {expected:,}. Fetch it again, "
+                    "or read what is left by opening the shards themselves instead of the TFDS folder."
+                )
+        return located
+
+    def _check_shard(self, file: FileInfo, facts: ShardFacts) -> None:
+        for option in ("format", "compression"):
+            asked, found = getattr(self.catalog, option), getattr(facts, option)
+            if facts.records and asked not in ("auto", found):
+                raise RecordError(f"{file.name} has {option} {found!r}, not {asked!r}. Leave {option}= out.")
+        for damage in facts.damage if not self._allow_damage else ():
+            if self.verify or not damage.cause.endswith(
+                "data fails its checksum" if damage.lost else "stream fails its checksum"
+            ):
+                raise CorruptRecordError(f"{describe_damage(file, facts, damage)}. {DAMAGE_ADVICE}")
+
+    def fingerprint(self) -> str:
+        """Tells this data from other data, wherever its files are."""
+        shards = [(count, facts.sample) for count, facts in zip(self.counts, self.facts, strict=True) if count]
+        return hashlib.sha256(json.dumps(shards).encode()).hexdigest()[:32]
+
+    def locate(self, numbers: Array) -> Places:
+        try:
+            return self._locate(numbers)
+        except BadIndexError:
+            with self._process.lock:
+                self._opened = self._open(rebuild=True)
+            return self._locate(numbers)
+
+    def _locate(self, numbers: Array) -> Places:
+        located = self.located
+        runs = located.run_stops.searchsorted(numbers, "right")
+        entries = numbers + located.entry_shifts[runs]
+        table = located.table
+        offsets = table.offsets[entries]
+        checksums = np.zeros(0, np.uint32) if table.checksums is None else table.checksums[entries]
+        return Places(located.run_shards[runs], offsets, table.offsets[entries + 1] - offsets, checksums)
+
+    def shard_and_record(self, number: int) -> tuple[int, int]:
+        located = self.located
+        run = int(located.run_stops.searchsorted(number, "right"))
+        return int(located.run_shards[run]), int(located.run_records[run] + number - located.run_starts[run])
+
+    def describe(self, number: int) -> str:
+        shard, record = self.shard_and_record(number)
+        offset = int(self.locate(np.array([number])).offsets[0])
+        return _describe(self.files[shard], record, offset, self.facts[shard].packed)
+
+    def known_damage(self, number: int) -> str | None:
+        """What the scan found wrong with this record, and where."""
+        shard, record = self.shard_and_record(number)
+        facts = self.facts[shard]
+        at = bisect.bisect_right(facts.damage, record, key=lambda damage: damage.record) - 1
+        if at < 0 or record >= facts.damage[at].record + facts.damage[at].lost:
+            return None
+        return describe_damage(self.files[shard], facts, facts.damage[at]._replace(record=record))
+
+    def pool(self) -> FilePool:
+        state = self._process
+        with state.lock:
+            state.pool = state.pool or FilePool(self.files, self.num_records)
+            return state.pool
+
+    def stream(self, shard: int, *, rebuild_index: bool = False) -> ByteSource:
+        state = self._process
+        with state.lock:
+            if rebuild_index or shard not in state.streams:
+                file, facts = self.files[shard], self.facts[shard]
+                source = self.catalog.store(file).open(file, facts.sample)
+                if facts.packed:
+                    source = PackedStream(source, self.catalog.index(file, rebuild=rebuild_index).pieces())
+                state.streams[shard] = source
+                if len(state.streams) > _OPEN_STREAMS:
+                    state.streams.popitem(last=False)
+            return state.streams[shard]
+
+
+def _describe(file: FileInfo, record: int, offset: int, decompressed: bool) -> str:
+    return f"{file.name}, record {record} (byte {offset:,}{' once decompressed' if decompressed else ''})"
+
+
+def describe_damage(file: FileInfo, facts: ShardFacts, damage: Damage) -> str:
+    decompressed = facts.packed and facts.format == "tfrecord"  # a damaged chunk is given by its place in the file
+    return f"{_describe(file, damage.record, damage.offset, decompressed)}: {printable(damage.cause)}"

@@ -1,0 +1,226 @@
+"""Single requests to remote stores. Each read proves that the object is still the version that was opened."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import re
+import threading
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._util.threads import REMOTE_THREADS
+from ...errors import RecordError
+from ..files import FileChangedError, FileInfo, display_name
+from .retry import ShortBodyError, timeout_seconds
+
+_VERSION_FIELDS = ("ETag", "generation", "etag", "sha256", "blob_id", "mtime", "last_modified", "updated", "created")
+_ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
+
+
+def _check_range(file: FileInfo, content_range: str | None, version: str, offset: int, size: int) -> None:
+    match = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", content_range or "")
+    if version != file.version or (match and int(match[2]) != file.size):
+        raise FileChangedError.of(file.name)
+    if int(match[1]) != offset if match else size != file.size:
+        raise _ignores_range(file.path)
+
+
+def _ignores_range(path: str) -> RecordError:
+    return RecordError(
+        f"The server of {display_name(path)} ignores Range requests, so it cannot serve parts of a shard. "
+        "Download the shards, or put them on a server that does."
+    )
+
+
+class FsspecClient:
+    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+        self._example, self._options = path, options
+        self._made: Any = None
+        self._lock = threading.Lock()
+
+    @property
+    def _fs(self) -> Any:
+        with self._lock:
+            if self._made is None:
+                self._made = self._connect()
+            return self._made
+
+    def _connect(self) -> Any:
+        try:
+            import fsspec
+
+            return fsspec.core.url_to_fs(self._example, **{"skip_instance_cache": True, **self._options})[0]
+        except ImportError as error:
+            raise ImportError(
+                f"URLs like {display_name(self._example)} need torchrec-io's extra 'remote', or another "
+                f"package: {error}"
+            ) from None
+
+    def _inner(self, path: str) -> str:
+        return self._fs._strip_protocol(path.split("::")[0])
+
+    def _file(self, path: str, details: Mapping[str, Any]) -> FileInfo | None:
+        version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
+        version = str(version.timestamp() if hasattr(version, "timestamp") else version)  # listings may give either
+        return None if details["type"] == "directory" else FileInfo(path, int(details["size"]), version.strip('"'))
+
+    def info(self, path: str) -> FileInfo | None:
+        self._fs.invalidate_cache()
+        return self._file(path, self._fs.info(self._inner(path)))
+
+    def children(self, folder: str) -> dict[str, FileInfo | None]:
+        self._fs.invalidate_cache()
+        (outer, chain, rest), inner = folder.partition("::"), self._inner(folder)
+        found = {}
+        for details in self._fs.ls(inner, detail=True):
+            if details["name"].strip("/") != inner.strip("/"):
+                name = details["name"].rstrip("/").rpartition("/")[2]
+                path = f"{outer.removesuffix('/')}/{name}{chain}{rest}"
+                found[path] = self._file(path, details)
+        return found
+
+    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+        """Returns how many bytes came."""
+        data = self._fs.cat_file(self._inner(file.path), start=offset, end=offset + len(out))
+        now = self.info(file.path)
+        if now is None or now.size != file.size or (file.version and now.version != file.version):
+            raise FileChangedError.of(file.name)
+        if len(data) > len(out):
+            raise _ignores_range(file.path)
+        out[: len(data)] = data
+        return len(data)
+
+    def upload(self, local_path: str, path: str) -> None:
+        inner = self._inner(path)
+        if path.partition(":")[0] in _ATOMIC_UPLOADS:
+            return self._fs.put_file(local_path, inner)
+        folder, name = os.path.split(inner)
+        self._fs.makedirs(folder, exist_ok=True)
+        self._fs.put_file(local_path, f"{folder}/.{name}.partial")
+        self._fs.mv(f"{folder}/.{name}.partial", inner)
+
+    def remove(self, path: str) -> None:
+        self._fs.rm_file(self._inner(path))
+
+
+class S3Client(FsspecClient):
+    """Calls S3 through s3fs's client. Its file interface takes a second request to tell which version it read."""
+
+    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+        # Retries are ours, so that those of three layers do not multiply.
+        config = {
+            "retries": {"total_max_attempts": 1},
+            "read_timeout": timeout_seconds(),
+            "max_pool_connections": REMOTE_THREADS,
+        }
+        super().__init__(path, {**options, "config_kwargs": config | dict(options.get("config_kwargs") or {})})
+
+    def _connect(self) -> Any:
+        fs = super()._connect()
+        fs.connect()  # now, under the lock: requests that start together would each make a session
+        return fs
+
+    def _run(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        from fsspec.asyn import sync
+
+        return sync(self._fs.loop, work, self._fs, *arguments)
+
+    async def _call(self, fs: Any, method: str, path: str, arguments: Mapping[str, str]) -> Any:
+        bucket, key, _ = fs.split_path(path)
+        payer = {"RequestPayer": "requester"} if self._options.get("requester_pays") else {}
+        encryption = {name: value for name, value in fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")}
+        return await getattr(await fs.get_s3(bucket), method)(
+            Bucket=bucket, Key=key, **arguments, **payer, **encryption
+        )
+
+    def info(self, path: str) -> FileInfo | None:
+        if path.endswith("/") or not self._fs.split_path(path)[1]:
+            return None
+        head = self._run(self._call, "head_object", path, {})
+        return FileInfo(path, head["ContentLength"], head.get("ETag", "").strip('"'))
+
+    async def _read_into(self, fs: Any, file: FileInfo, offset: int, out: memoryview) -> int:
+        response = await self._call(fs, "get_object", file.path, {"Range": f"bytes={offset}-{offset + len(out) - 1}"})
+        with contextlib.closing(response["Body"]) as body:
+            _check_range(file, response.get("ContentRange"), response.get("ETag", "").strip('"'), offset, len(out))
+            filled = 0
+            while filled < len(out) and (part := await body.read(len(out) - filled)):
+                out[filled : (filled := filled + len(part))] = part
+        return filled
+
+    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+        return self._run(self._read_into, file, offset, out)
+
+
+class HttpClient(FsspecClient):
+    """Uses GET alone, which is all that a signed URL allows. Only listing needs fsspec."""
+
+    def _get(self, path: str, offset: int, size: int) -> Any:
+        parts = urllib.parse.urlsplit(path)
+        target = parts._replace(
+            netloc=parts.netloc.rpartition("@")[2], path=urllib.parse.quote(parts.path, "/%:@!$&'()*+,;=~")
+        )
+        request = urllib.request.Request(target.geturl(), headers={"Range": f"bytes={offset}-{offset + size - 1}"})
+        headers = {**self._options.get("client_kwargs", {}).get("headers", {}), **self._options.get("headers", {})}
+        if parts.username:
+            login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        for name, value in headers.items():
+            request.add_unredirected_header(name, value)  # a redirect may lead to another host
+        return urllib.request.urlopen(request, timeout=timeout_seconds())
+
+    @staticmethod
+    def _version(headers: Any) -> str:
+        return (headers.get("ETag") or headers.get("Last-Modified") or "").strip('"')
+
+    def info(self, path: str) -> FileInfo | None:
+        if path.endswith("/"):
+            return None
+        try:
+            with self._get(path, 0, 1) as response:
+                headers = response.headers
+        except urllib.error.HTTPError as error:
+            if error.code != 416:
+                raise
+            return FileInfo(path, 0, self._version(error.headers))
+        match = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("Content-Range", ""))
+        if not match and headers.get("Content-Length") not in ("0", "1"):
+            raise _ignores_range(path)
+        return FileInfo(path, int(match[1] if match else headers["Content-Length"]), self._version(headers))
+
+    def children(self, folder: str) -> dict[str, FileInfo | None]:
+        links = self._fs.ls(f"{folder.removesuffix('/')}/", detail=False)
+        return {link: self.info(link) for link in links if "?" not in link}
+
+    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+        with self._get(file.path, offset, len(out)) as response:
+            _check_range(file, response.headers.get("Content-Range"), self._version(response.headers), offset, len(out))
+            return response.readinto(out)
+
+    def upload(self, local_path: str, path: str) -> None:
+        raise RecordError(f"{display_name(path)} cannot be written over HTTP. Write to a folder or a bucket.")
+
+
+def read_whole(client: FsspecClient, file: FileInfo, offset: int, out: memoryview) -> None:
+    if (count := client.read_into(file, offset, out)) != len(out):
+        raise ShortBodyError(f"{count:,} of {len(out):,} bytes came")
+
+
+# By process: a connection or an event loop does not survive a fork. A child keeps its parent's, unused and unclosed.
+_clients: dict[tuple[int, str, str], FsspecClient] = {}
+
+
+def client_for(path: str, options: Mapping[str, Any]) -> FsspecClient:
+    outer, _, chain = path.partition("::")
+    scheme = outer.partition(":")[0]
+    key = (os.getpid(), "/".join(outer.split("/")[:3]) + chain, repr(options))
+    if key not in _clients:
+        kinds = {"s3": S3Client, "s3a": S3Client, "http": HttpClient, "https": HttpClient}
+        kind = FsspecClient if "://" in chain else kinds.get(scheme, FsspecClient)
+        _clients.setdefault(key, kind(path, options))
+    return _clients[key]

@@ -1,0 +1,121 @@
+"""Which failures of a remote call pass, and how they are reported. No secret may get into a message."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import random
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from ..._util.limits import setting
+from ...errors import RecordError, printable
+from ..files import FileChangedError, display_name
+
+Result = TypeVar("Result")
+
+log = logging.getLogger("torchrec_io")
+_jitter = random.SystemRandom()  # the global generator belongs to the user's augmentation
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.1, 30.0
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "OperationAborted"}
+# By name, because every backend brings exceptions of its own.
+_PASSING_CLASSES = re.compile(
+    "Timeout|Connection|Disconnect|Incomplete|Payload|Checksum|BadStatusLine|HTTPClientError|Response(Parser|Streaming)"
+    "|SSLEOF|gaierror|ShortBody"
+)
+
+
+class ShortBodyError(OSError):
+    pass
+
+
+def timeout_seconds() -> int:
+    return setting("TORCHREC_IO_TIMEOUT", 30)
+
+
+def _causes(error: Any) -> Iterator[Any]:
+    for _ in range(8):
+        if not isinstance(error, BaseException):
+            return
+        yield error
+        error = error.__cause__ or getattr(error, "reason", None)
+
+
+def _status(error: Exception) -> tuple[int | None, str]:
+    """The HTTP status and the service's own code."""
+    for cause in _causes(error):
+        if "Payload" in type(cause).__name__:  # aiohttp gives a short body the code 400
+            break
+        if isinstance(response := getattr(cause, "response", None), Mapping):
+            return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code", "")
+        for status in (getattr(cause, "status", None), getattr(cause, "code", None)):
+            if isinstance(status, int) and 300 <= status < 600:
+                return status, ""
+    return None, ""
+
+
+def _passes(error: Exception) -> bool:
+    status, code = _status(error)
+    names = " ".join(kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__)
+    if status is not None:
+        return status in _PASSING_STATUSES or code in _PASSING_CODES
+    return bool(_PASSING_CLASSES.search(names)) and "Cert" not in names
+
+
+def _secrets(options: Any) -> Iterator[str]:
+    for name, value in options.items() if isinstance(options, Mapping) else ():
+        if isinstance(value, str) and value and not re.search("endpoint|region", str(name)):
+            yield value
+        yield from _secrets(value)
+
+
+def _summary(error: Exception, path: str, options: Mapping[str, Any]) -> str:
+    status, code = _status(error)
+    if status:
+        return f"HTTP {status} {printable(code) if code != str(status) else ''}".strip()
+    text = re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", str(error).replace(path, display_name(path)))
+    for secret in (*_secrets(options), *re.findall(r"(?<=[=:])[^=&:@/]{4,}(?=[&@]|$)", path)):
+        text = text.replace(secret, "***")
+    return f"{type(error).__name__}: {printable(text[:300])}"
+
+
+def _final_error(error: Exception, path: str, summary: str, attempts: int) -> Exception:
+    name, status = display_name(path), _status(error)[0]
+    if status in (412, 416):
+        return FileChangedError.of(name)
+    if status in (404, 410) or isinstance(error, FileNotFoundError):
+        return FileNotFoundError(errno.ENOENT, f"{name} does not exist")
+    if status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        return PermissionError(
+            errno.EACCES,
+            f"Access to {name} was denied ({summary}). "
+            f"Check the credentials; a public bucket may need storage_options={{'anon': True}}",
+        )
+    tried = f" after {attempts} attempts. TORCHREC_IO_RETRIES sets how many are made" if attempts > 1 else ""
+    return OSError(errno.EIO, f"A request for {name} failed ({summary}){tried}")
+
+
+def _asked_wait(error: Exception) -> float:
+    asked = str((getattr(error, "headers", None) or {}).get("Retry-After", ""))
+    return min(int(asked), _LONGEST_WAIT) if asked.isdigit() else 0
+
+
+def with_retries(call: Callable[[], Result], path: str, options: Mapping[str, Any]) -> Result:
+    attempts = 0
+    while True:
+        try:
+            return call()
+        except (RecordError, ImportError):
+            raise
+        except Exception as caught:
+            error, attempts = caught, attempts + 1
+        summary = _summary(error, path, options)
+        if not _passes(error) or attempts > setting("TORCHREC_IO_RETRIES", 10):
+            raise _final_error(error, path, summary, attempts)  # outside the handler: the original may hold the URL
+        log.log(logging.WARNING if attempts > 2 else logging.INFO, "Trying %s again (%s).", display_name(path), summary)
+        backoff = min(_FIRST_WAIT * 2 ** min(attempts - 1, 20), _LONGEST_WAIT)
+        time.sleep(max(backoff * _jitter.uniform(0.5, 1), _asked_wait(error)))

@@ -1,0 +1,90 @@
+"""Objects behind URLs."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ..files import ByteSource, FileInfo, display_name, find_file
+from .clients import FsspecClient, client_for, read_whole
+from .page_cache import PageCache
+from .retry import Result, with_retries
+
+
+class RemoteStore:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = options
+
+    def _request(self, path: str, call: Callable[[FsspecClient], Result]) -> Result:
+        return with_retries(lambda: call(client_for(path, self._options)), path, self._options)
+
+    def info(self, path: str) -> FileInfo | None:
+        return self._request(path, lambda client: client.info(path))
+
+    def _children(self, folder: str) -> dict[str, FileInfo | None]:
+        try:
+            return self._request(folder, lambda client: client.children(folder))
+        except FileNotFoundError:
+            return {}
+
+    def list(self, folder: str) -> list[FileInfo]:
+        return [file for file in self._children(folder).values() if file]
+
+    def glob(self, pattern: str) -> Files:
+        # Not fsspec's glob: it passes over a listing that fails, and the shards in it would be lost in silence.
+        outer, chain, rest = pattern.partition("::")
+        parts = outer.split("/")
+        fixed = next((at for at, part in enumerate(parts) if at > 1 and re.search(r"[*?[]", part)), len(parts) - 1)
+        return [*dict.fromkeys(self._matches("/".join(parts[:fixed]) + "/" + chain + rest, tuple(parts[fixed:])))]
+
+    def _matches(self, folder: str, parts: tuple[str, ...]) -> Iterator[FileInfo]:
+        deep = parts[0] == "**"
+        here = parts[1:] or ("*",) if deep else parts
+        for path, file in self._children(folder).items():
+            name = path.partition("::")[0].rstrip("/").rpartition("/")[2]
+            if name.startswith("."):
+                continue
+            if deep and not file:
+                yield from self._matches(path, parts)
+            if fnmatch.fnmatchcase(name, here[0]) and bool(file) == (len(here) == 1):
+                yield from [file] if file else self._matches(path, here[1:])
+
+    def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
+        return RemoteFile(
+            file, lambda offset, out: self._request(file.path, lambda client: read_whole(client, file, offset, out))
+        )
+
+    def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
+        try:
+            if not overwrite and find_file(self, path):
+                raise FileExistsError(errno.EEXIST, f"{display_name(path)} exists")
+            self._request(path, lambda client: client.upload(local_path, path))
+        finally:
+            os.unlink(local_path)
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._request(path, lambda client: client.remove(path))
+
+
+Files = list[FileInfo]  # inside the class, `list` is the method
+
+
+class RemoteFile:
+    remote = True
+
+    def __init__(self, file: FileInfo, fetch: Callable[[int, memoryview], None]) -> None:
+        self._file, self._fetch = file, fetch
+        self.size, self.name = file.size, file.name
+        self._cache = PageCache.configured() if file.version else None  # with no version, a page could be stale
+
+    def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        if len(out) and self._cache:
+            self._cache.read_into(self._file, offset, out, self._fetch, fresh=fresh)
+        elif len(out):
+            self._fetch(offset, out)
