@@ -4,7 +4,7 @@ import numpy as np
 from support import field, varint
 
 from torchrec_io._util.spans import Spans
-from torchrec_io.features.parsing import Request
+from torchrec_io.features.parsing import Field
 from torchrec_io.payloads.stored import Key, Kind
 
 KEYS = {"a": Kind.INT64, "b": Kind.FLOAT, "": Kind.BYTES, "a/long/name": Kind.INT64, "12345678": Kind.FLOAT}
@@ -48,7 +48,7 @@ def random_requests(rng):
     requests = []
     for name in rng.choices(list(KEYS), k=rng.randrange(1, 4)):
         sequence = rng.random() < 0.25
-        requests.append(Request(Key(name, sequence), KEYS[name], -1 if sequence else rng.choice([-1, -1, 1])))
+        requests.append(Field(Key(name, sequence), KEYS[name], -1 if sequence else rng.choice([-1, -1, 1])))
     return requests
 
 

@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 
 import torchrec_io as rio
 from torchrec_io.formats.registry import CONTAINERS
-from torchrec_io.images.geometry import plan_views
+from torchrec_io.images.geometry import plan_crops
 from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, Order, Placement
 from torchrec_io.pytorch.fusion import fuse
 
@@ -51,6 +51,6 @@ def test_large_permutations_and_augmentation_seeds_stay():
         "global": order.share(2, (), placement).slots(np.arange(8))[0].tolist(),
         "block": next(blocks.share(2, ((5, 1000),), placement).windows()).indexes[:8].tolist(),
         "transform seeds": [sample["id"] for sample in seeds][:4],
-        "crops": plan_views(np.array([[375, 500]] * 2), crop, np.array([1, 2], np.uint64)).table().tolist(),
+        "crops": plan_crops(np.array([[375, 500]] * 2), crop, np.array([1, 2], np.uint64)).table().tolist(),
     }
     assert found == json.loads((V1 / "vectors.json").read_text())

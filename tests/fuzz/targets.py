@@ -18,9 +18,9 @@ from parsing_cases import outcome, random_payload, random_requests
 
 from torchrec_io import RecordError, RecordWriter, _native
 from torchrec_io._util.spans import Spans
-from torchrec_io.features.parsing import Parser, Request, parse_in_python
+from torchrec_io.features.parsing import Field, Parser, parse_in_python
 from torchrec_io.images.decoding import decode_images
-from torchrec_io.images.geometry import Flip, RandomResizedCrop, plan_views
+from torchrec_io.images.geometry import Flip, RandomResizedCrop, plan_crops
 from torchrec_io.order.shares import GlobalShare, Order, Placement
 from torchrec_io.order.state import Cursor, SourceIdentity, load_state, save_state
 from torchrec_io.payloads.messages import BadPayloadError
@@ -64,7 +64,7 @@ def read_all(path, **options):
     shards = ShardSet.open(path / "a", index_dir=path / "cache", allow_damage=True, hide_bookkeeping=True, **options)
     numbers = np.arange(min(shards.num_records, 50))
     if column_reader(shards, numbers):
-        Parser([Request(Key("a"), Kind.INT64, 1)]).parse_from_files(shards, numbers)
+        Parser([Field(Key("a"), Kind.INT64, 1)]).parse_from_files(shards, numbers)
     payloads = read_payloads(shards, numbers)
     return payloads.take(~np.isin(numbers, list(payloads.damage))).spans.strings()
 
@@ -74,7 +74,7 @@ def wire(data):
     content = choice % 4 if choice > 200 else 0
     requests = random_requests(random.Random(choice))
     if content:
-        requests = [Request(Key(("label", "features")[choice // 4 % 2]), (Kind.FLOAT, Kind.INT64)[choice // 8 % 2])]
+        requests = [Field(Key(("label", "features")[choice // 4 % 2]), (Kind.FLOAT, Kind.INT64)[choice // 8 % 2])]
     payloads = Payloads(Spans.of([payload] * 2), np.arange(2), np.full(2, content, np.uint8), {})
     if (columns := Parser(requests).parse_natively(payloads)) is not None:
         assert outcome(columns) == outcome(parse_in_python(payloads, requests))
@@ -136,10 +136,10 @@ def jpeg(data):
     size = np.zeros((1, 2), np.int64)
     _native.jpeg.read_sizes(*image, size)
     if 0 < size.prod() < 1 << 20:
-        views = plan_views(size, operations, seed)
-        outputs, decoded = np.zeros((2, 3, *views.window[0]), np.uint8), np.ones((2, 1), bool)
+        crops = plan_crops(size, operations, seed)
+        outputs, decoded = np.zeros((2, 3, *crops.output[0]), np.uint8), np.ones((2, 1), bool)
         for portable in (0, 1):
-            _native.jpeg.decode(*image, views.table(), views.bicubic, [outputs[portable]], decoded[portable], portable)
+            _native.jpeg.decode(*image, crops.table(), crops.bicubic, [outputs[portable]], decoded[portable], portable)
         assert not decoded.all() or np.array_equal(*outputs)
 
 

@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 import torchrec_io as rio
 from torchrec_io import _native
 from torchrec_io._util.spans import Spans
-from torchrec_io.images.geometry import plan_views
+from torchrec_io.images.geometry import plan_crops
 from torchrec_io.pytorch.fusion import fuse
 
 PHOTOS = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee()]
@@ -75,10 +75,10 @@ def test_fused_crops_match_torchvisions(size, interpolation):
     )
     seeds, originals = np.arange(len(images), dtype=np.uint64) * 999, list(map(by_pillow, images))
     fused, failures = decode_images(Spans.of(images), "RGB", False, operations, seeds)
-    views = plan_views(np.array([image.shape[1:] for image in originals]), operations, seeds)
+    crops = plan_crops(np.array([image.shape[1:] for image in originals]), operations, seeds)
     assert rest is None and not failures
     for original, ours, start, box, flipped in zip(
-        originals, fused, views.box_start, views.box, views.flipped, strict=True
+        originals, fused, crops.box_start, crops.box, crops.flipped, strict=True
     ):
         theirs = v2.functional.resized_crop(original, *start.tolist(), *box.tolist(), list(ours.shape[1:]), mode)
         scaled = (box >= 2 * np.array(ours.shape[1:])).all()
@@ -93,13 +93,13 @@ def test_fused_crops_are_distributed_as_torchvisions(shape):
         [v1.RandomResizedCrop.get_params(torch.empty(1, *shape), crop.scale, crop.ratio) for _ in range(count)]
     )
     operations, _ = fuse(rio.Image(), v2.Compose([crop, v2.RandomHorizontalFlip(0.3)]))
-    views = plan_views(
+    crops = plan_crops(
         np.array([shape] * count), operations, np.random.default_rng(0).integers(0, 2**63, count).astype(np.uint64)
     )
-    ours = np.concatenate([views.box_start, views.box], axis=1)
+    ours = np.concatenate([crops.box_start, crops.box], axis=1)
     for measure in (*(lambda boxes, at=at: boxes[:, at] for at in range(4)), lambda boxes: boxes[:, 2] / boxes[:, 3]):
         assert scipy.stats.ks_2samp(measure(ours), measure(theirs)).pvalue > 0.001
-    assert views.flipped.mean(0) == pytest.approx([0, 0.3], abs=0.03)
+    assert crops.flipped.mean(0) == pytest.approx([0, 0.3], abs=0.03)
 
 
 @pytest.mark.usefixtures("both_paths")
@@ -138,9 +138,9 @@ def test_a_subclass_or_another_filter_is_not_fused():
         assert fuse(rio.Image(), step) == ([], step)
 
 
-def decode_natively(images, views, portable):
-    outputs, wanted = [np.zeros((3, *size), np.uint8) for size in views.window], np.ones(len(images), bool)
-    _native.jpeg.decode(*Spans.of(images), views.table(), views.bicubic, outputs, wanted, portable)
+def decode_natively(images, crops, portable):
+    outputs, wanted = [np.zeros((3, *size), np.uint8) for size in crops.output], np.ones(len(images), bool)
+    _native.jpeg.decode(*Spans.of(images), crops.table(), crops.bicubic, outputs, wanted, portable)
     return [output.tobytes() if decoded else None for output, decoded in zip(outputs, wanted, strict=True)]
 
 
@@ -148,11 +148,11 @@ def decode_natively(images, views, portable):
 def test_our_entropy_decoder_and_vector_code_change_no_pixel(needs_fast_jpeg, size):
     images = jpegs() * 4
     sizes = np.array([PIL.Image.open(io.BytesIO(data)).size[::-1] for data in images])
-    views = plan_views(
+    crops = plan_crops(
         sizes, fuse(rio.Image(), v2.RandomResizedCrop(size))[0], np.arange(len(images), dtype=np.uint64) * 77
     )
-    fast = decode_natively(images, views, portable=False)
-    assert None not in fast and fast == decode_natively(images, views, portable=True)
+    fast = decode_natively(images, crops, portable=False)
+    assert None not in fast and fast == decode_natively(images, crops, portable=True)
 
 
 @pytest.mark.usefixtures("both_paths")

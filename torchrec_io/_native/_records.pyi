@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 _Buffer: TypeAlias = Any
-# Requests as (key + 8 NULs, kind, sequence, width); each one's values, or None to count only; each one's step
+# Fields as (key + 8 NULs, kind, sequence, width); each one's values, or None to count only; each one's step
 # counts; the counts by record; the totals of values, steps and missing rows; and whether other keys are declined.
 _Output: TypeAlias = tuple[list[tuple[bytes, int, bool, int]], list[Any], list[Any], _Buffer, _Buffer, bool]
 

@@ -126,12 +126,12 @@ typedef struct { const Spans *payloads; const uint8_t *contents; const FilePool 
 
 static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output) {
     BUFFER(counts); BUFFER(totals);
-    PyObject *requests, *values, *step_counts;
+    PyObject *fields, *values, *step_counts;
     int no_other_keys;
-    if (!PyArg_ParseTuple(output, "O!O!O!w*w*p", &PyList_Type, &requests, &PyList_Type, &values, &PyList_Type, &step_counts,
+    if (!PyArg_ParseTuple(output, "O!O!O!w*w*p", &PyList_Type, &fields, &PyList_Type, &values, &PyList_Type, &step_counts,
                           &counts, &totals, &no_other_keys))
         return NULL;
-    Py_ssize_t count = PyList_Size(requests);
+    Py_ssize_t count = PyList_Size(fields);
     REQUIRE(PyList_Size(values) == count && PyList_Size(step_counts) == count);
     REQUIRE(COUNT(counts, int32_t) == count * rows && COUNT(totals, int64_t) == 3 * (size_t)count);
     BUFFER_LIST(list, Column, count, 2);
@@ -142,7 +142,7 @@ static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output)
         Py_ssize_t padded_size;
         int kind, sequence;
         long long width;
-        if (!PyArg_ParseTuple(PyList_GetItem(requests, i), "y#ipL", &key, &padded_size, &kind, &sequence, &width)) return NULL;
+        if (!PyArg_ParseTuple(PyList_GetItem(fields, i), "y#ipL", &key, &padded_size, &kind, &sequence, &width)) return NULL;
         PyObject *out_object = PyList_GetItem(values, i), *steps_object = PyList_GetItem(step_counts, i);
         if (out_object != Py_None && PyObject_GetBuffer(out_object, out, PyBUF_WRITABLE) < 0) return NULL;
         if (steps_object != Py_None && PyObject_GetBuffer(steps_object, steps, PyBUF_WRITABLE) < 0) return NULL;

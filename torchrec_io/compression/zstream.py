@@ -70,7 +70,7 @@ def library() -> _Library:
     raise RecordError("Indexing compressed shards needs zlib-ng or the system's zlib. Run: pip install zlib-ng")
 
 
-class Step(NamedTuple):
+class Inflated(NamedTuple):
     consumed: int
     produced: int
     ended: bool
@@ -92,13 +92,13 @@ class ZStream:
         if hasattr(self, "_pointer"):
             self._library.end(self._pointer)
 
-    def step(self, stored: Array, out: Array, *, stop_at_block: bool) -> Step:
+    def step(self, stored: Array, out: Array, *, stop_at_block: bool) -> Inflated:
         stream = self._stream
         stream.next_in, stream.avail_in = stored.ctypes.data, len(stored)
         stream.next_out, stream.avail_out = out.ctypes.data, len(out)
         status = self._library.inflate(self._pointer, _BLOCK if stop_at_block else _NO_FLUSH)
         failed = status not in (_OK, _STREAM_END, _NO_PROGRESS)
-        return Step(
+        return Inflated(
             consumed=len(stored) - stream.avail_in,
             produced=len(out) - stream.avail_out,
             ended=status == _STREAM_END,

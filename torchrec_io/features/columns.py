@@ -9,7 +9,7 @@ import numpy as np
 
 from .._util.arrays import Array
 
-Path: TypeAlias = tuple[str, ...]  # of a feature in a nested sample; () is the sample itself
+FeaturePath: TypeAlias = tuple[str, ...]  # of a feature in a nested sample; () is the sample itself
 
 
 class Pixels(np.ndarray):
@@ -56,7 +56,7 @@ def split(items: Any, offsets: Array) -> list[Any]:
     return [items[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
 
 
-def nest(values: dict[Path, Any]) -> Any:
+def nest(values: dict[FeaturePath, Any]) -> Any:
     if () in values:
         return values[()]
     root: dict[str, Any] = {}

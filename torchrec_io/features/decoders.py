@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..payloads.tensor_proto import decode_tensor
 from ..records.payloads import Payloads
 from . import specs
 from .columns import Column, Dense, Jagged, Objects, Rule, split
-from .parsing import ABSENT, Request, RowError, Stored, missing_error, row_error
+from .parsing import ABSENT, Field, RowError, Stored, missing_error, row_error
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Context:
     valid: Array
     make_seeds: Callable[[], Array]
     stored: list[Stored] | None = None  # if parsed straight from the files; only an error then needs the payloads
-    bad_images: dict[int, str] = field(default_factory=dict)  # by row
+    bad_images: dict[int, str] = dataclasses.field(default_factory=dict)  # by row
 
     @property
     def payloads(self) -> Payloads:
@@ -45,7 +46,7 @@ class Context:
 
 
 class Decoder:
-    requests: Sequence[Request] = ()
+    fields: Sequence[Field] = ()
     rule = Rule()
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
@@ -70,9 +71,9 @@ def owner(offsets: Array, item: int) -> int:
 class _Grouped:
     """A column's values, grouped by record, or by step and then by record."""
 
-    def __init__(self, stored: Stored, request: Request) -> None:
+    def __init__(self, stored: Stored, field: Field) -> None:
         present = np.maximum(stored.counts, 0)
-        self.by_record = offsets_of(present) if request.width < 0 else np.arange(len(present) + 1) * request.width
+        self.by_record = offsets_of(present) if field.width < 0 else np.arange(len(present) + 1) * field.width
         self.by_step = None if stored.step_counts is None else offsets_of(stored.step_counts)
         self.innermost = self.by_record if self.by_step is None else self.by_step
 
@@ -94,23 +95,23 @@ class _StoredDecoder(Decoder):
         self._unit = math.prod(size for size in shape if size is not None)
         keys = [name] if spec.key is None else [spec.key] if isinstance(spec.key, str) else spec.key
         width = -1 if self._variable or spec.sequence else self._unit
-        self.requests = [Request(Key(key, spec.sequence), kind, width) for key in keys]
+        self.fields = [Field(Key(key, spec.sequence), kind, width) for key in keys]
 
-    def _rows_to_fill(self, stored: Stored, request: Request, context: Context) -> Array:
+    def _rows_to_fill(self, stored: Stored, field: Field, context: Context) -> Array:
         if self._default is not specs.NO_DEFAULT:
             return np.flatnonzero(stored.counts < 0)
         # Where the length varies, a null is an empty list.
         lacking = np.flatnonzero(stored.counts == ABSENT if self._variable else stored.counts < 0)
         if len(lacking):
-            raise missing_error(context.payloads, int(lacking[0]), request.key)
+            raise missing_error(context.payloads, int(lacking[0]), field.key)
         return lacking
 
-    def _group(self, stored: Stored, request: Request) -> _Grouped:
-        grouped = _Grouped(stored, request)
+    def _group(self, stored: Stored, field: Field) -> _Grouped:
+        grouped = _Grouped(stored, field)
         counts = np.diff(grouped.innermost)
         if (wrong := counts % self._unit != 0 if self._variable else counts != self._unit).any():
             group = int(wrong.argmax())
-            what = f"{'a step of ' * self._sequence}{request.key.name!r} has {plural(int(counts[group]), 'value')}"
+            what = f"{'a step of ' * self._sequence}{field.key.name!r} has {plural(int(counts[group]), 'value')}"
             needs = f"{'a multiple of ' * self._variable}{self._unit:,}"
             advice = "Correct the shape, or pass shape=(None,) if the length varies."
             raise RowError(grouped.row_of_group(group), f"{what}, and its spec's shape needs {needs}", advice)
@@ -158,32 +159,30 @@ class _Numbers(_StoredDecoder):
         self._default = _array_default(spec, name)
         self.rule = _array_rule(spec, spec.shape)
 
-    def _convert(self, stored: Stored, request: Request) -> Array:
+    def _convert(self, stored: Stored, field: Field) -> Array:
         if stored.values.dtype == self._dtype:
             return stored.values
         values, overflow = convert(stored.values, self._dtype_name)
         if overflow is not None:
-            problem = f"{request.key.name!r} holds {stored.values[overflow]}, which overflows {self._dtype_name}"
-            raise RowError(_Grouped(stored, request).row_of_value(overflow), problem, "Pass a wider dtype=.")
+            problem = f"{field.key.name!r} holds {stored.values[overflow]}, which overflows {self._dtype_name}"
+            raise RowError(_Grouped(stored, field).row_of_value(overflow), problem, "Pass a wider dtype=.")
         return values
 
-    def _fixed(self, stored: Stored, request: Request, context: Context) -> Array:
-        values = self._convert(stored, request).reshape(len(stored.counts), *self._shape)
+    def _fixed(self, stored: Stored, field: Field, context: Context) -> Array:
+        values = self._convert(stored, field).reshape(len(stored.counts), *self._shape)
         if stored.any_missing:
-            values[self._rows_to_fill(stored, request, context)] = self._default
+            values[self._rows_to_fill(stored, field, context)] = self._default
         return values
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         if self._stacked:
-            parts = [
-                self._fixed(column, request, context) for column, request in zip(stored, self.requests, strict=True)
-            ]
+            parts = [self._fixed(column, field, context) for column, field in zip(stored, self.fields, strict=True)]
             return Dense(np.stack(parts, axis=1).view(self._dtype))
-        column, request = stored[0], self.requests[0]
-        if request.width >= 0:
-            return Dense(self._fixed(column, request, context))
-        unfilled, grouped = self._rows_to_fill(column, request, context), self._group(column, request)
-        values = self._convert(column, request)
+        column, field = stored[0], self.fields[0]
+        if field.width >= 0:
+            return Dense(self._fixed(column, field, context))
+        unfilled, grouped = self._rows_to_fill(column, field, context), self._group(column, field)
+        values = self._convert(column, field)
         if self.rule.variable_axis != 0 or not self._unit:
             groups = [part.reshape(self._shape).copy() for part in split(values, grouped.innermost)]
             return self._with_defaults(grouped.per_record(groups), unfilled, self._default)
@@ -213,7 +212,7 @@ class _Strings(_StoredDecoder):
         try:
             items.extend(map(self._decode_one, strings.views()))
         except (BadPayloadError, LimitError) as error:
-            raise row_error(rows[len(items)], error, f"{self.requests[0].key.name!r}: ") from None
+            raise row_error(rows[len(items)], error, f"{self.fields[0].key.name!r}: ") from None
         return items
 
     def _arrange(self, items: list[Any]) -> Any:
@@ -222,9 +221,9 @@ class _Strings(_StoredDecoder):
         return np.array(items, object).reshape(self._shape).tolist()
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        column, request = stored[0], self.requests[0]
-        unfilled = self._rows_to_fill(column, request, context) if column.any_missing else column.counts[:0]
-        grouped = self._group(column, request)
+        column, field = stored[0], self.fields[0]
+        unfilled = self._rows_to_fill(column, field, context) if column.any_missing else column.counts[:0]
+        grouped = self._group(column, field)
         value_offsets = grouped.by_record if grouped.by_step is None else grouped.by_step[grouped.by_record]
         rows = np.repeat(np.arange(len(column.counts)), np.diff(value_offsets))
         real = column.counts[rows] >= 0
@@ -261,7 +260,7 @@ class _Raw(_Strings):
         super().__init__(spec, name)
         self._dtype, self._sizes = spec.dtype, spec.shape
         self._named = [size for size in spec.shape if isinstance(size, str)]
-        self.requests = [*self.requests, *(Request(Key(size), Kind.INT64, 1) for size in self._named)]
+        self.fields = [*self.fields, *(Field(Key(size), Kind.INT64, 1) for size in self._named)]
         self._default = _array_default(spec, name)
         self.rule = _array_rule(spec, spec.shape)
 
@@ -276,9 +275,7 @@ class _Raw(_Strings):
         unit = math.prod(known) * numpy_dtype(self._dtype).itemsize
         free = size // unit if None in shape and unit else 1
         if size != unit * free or min(known, default=0) < 0 or math.prod(length or 1 for length in known) >> 48:
-            problem = (
-                f"{self.requests[0].key.name!r} has {size:,} bytes, and {self._dtype} of shape {tuple(shape)} needs"
-            )
+            problem = f"{self.fields[0].key.name!r} has {size:,} bytes, and {self._dtype} of shape {tuple(shape)} needs"
             raise RowError(
                 row, f"{problem} {'a multiple of ' * (None in shape)}{unit:,}", "Correct the dtype or the shape."
             )
@@ -312,7 +309,7 @@ class ImageDecoder(_Strings):
     def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
         seeds = context.seeds(self.name)[rows] if any(operation.random for operation in self._operations) else None
         images, failures = decode_images(strings, self._mode, self._as_pil, self._operations, seeds)
-        note_bad_images(failures, rows, self.requests[0].key.name, context)
+        note_bad_images(failures, rows, self.fields[0].key.name, context)
         return images
 
 

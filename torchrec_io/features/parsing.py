@@ -27,7 +27,7 @@ ABSENT, NO_KIND = -1, -2
 _DTYPES = {Kind.BYTES: np.dtype((np.int64, 2)), Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}
 
 
-class Request(NamedTuple):
+class Field(NamedTuple):
     key: Key
     kind: Kind
     width: int = -1  # the values in every record, or -1 if that varies
@@ -50,24 +50,24 @@ class RowError(Exception):
 
 
 class Parser:
-    def __init__(self, requests: Sequence[Request]) -> None:
-        self.requests = list(requests)
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = list(fields)
         # The C path fills one column for each key, so a key that is wanted twice takes a second pass.
         passes: list[dict[Key, int]] = [{}]
-        for index, request in enumerate(requests):
-            if request.key in passes[-1]:
+        for index, field in enumerate(fields):
+            if field.key in passes[-1]:
                 passes.append({})
-            passes[-1][request.key] = index
-        self._passes = [[_native_request(self.requests[index]) for index in part.values()] for part in passes if part]
-        self._recyclers = [Recycler() for _ in requests]
+            passes[-1][field.key] = index
+        self._passes = [[_native_field(self.fields[index]) for index in part.values()] for part in passes if part]
+        self._recyclers = [Recycler() for _ in fields]
         self._only_fixed_numbers = len(self._passes) == 1 and all(
-            kind != Kind.BYTES and width >= 0 for _, kind, width in requests
+            kind != Kind.BYTES and width >= 0 for _, kind, width in fields
         )
 
     def parse(self, payloads: Payloads) -> list[Stored]:
         """Raises RowError."""
         columns = self.parse_natively(payloads)
-        return parse_in_python(payloads, self.requests) if columns is None else columns
+        return parse_in_python(payloads, self.fields) if columns is None else columns
 
     def parse_from_files(self, shards: ShardSet, numbers: Array) -> list[Stored] | None:
         """The fastest way, for fixed numbers of numbers. None if it does not apply, or meets anything unusual."""
@@ -81,13 +81,13 @@ class Parser:
             return None
         columns: list[Stored] = []
         fill = functools.partial(_native.records.parse_columns, *payloads.spans, payloads.contents)
-        for requests in self._passes:
+        for fields in self._passes:
             if (
                 parsed := _fill_natively(
                     fill,
                     len(payloads.numbers),
                     payloads.spans.data,
-                    requests,
+                    fields,
                     self._recyclers[len(columns) :],
                     no_other_keys,
                 )
@@ -97,12 +97,12 @@ class Parser:
         return columns
 
 
-def _native_request(request: Request) -> tuple[bytes, Kind, bool, int]:
+def _native_field(field: Field) -> tuple[bytes, Kind, bool, int]:
     return (
-        request.key.name.encode(errors="surrogateescape") + bytes(8),
-        request.kind,
-        request.key.sequence,
-        request.width,
+        field.key.name.encode(errors="surrogateescape") + bytes(8),
+        field.kind,
+        field.key.sequence,
+        field.width,
     )
 
 
@@ -110,28 +110,28 @@ def _fill_natively(
     fill: Callable[[Any], bool],
     rows: int,
     data: Buffer,
-    requests: list[tuple[bytes, Kind, bool, int]],
+    fields: list[tuple[bytes, Kind, bool, int]],
     recyclers: list[Recycler],
     no_other_keys: bool,
 ) -> list[Stored] | None:
     values = [
         recycler.empty(rows * width, _DTYPES[kind]) if width >= 0 else None
-        for (_, kind, _, width), recycler in zip(requests, recyclers, strict=False)
+        for (_, kind, _, width), recycler in zip(fields, recyclers, strict=False)
     ]
-    steps: list[Array | None] = [None] * len(requests)
-    counts, totals = np.zeros((len(requests), rows), np.int32), np.empty((len(requests), 3), np.int64)
-    output = (requests, values, steps, counts, totals, no_other_keys)
+    steps: list[Array | None] = [None] * len(fields)
+    counts, totals = np.zeros((len(fields), rows), np.int32), np.empty((len(fields), 3), np.int64)
+    output = (fields, values, steps, counts, totals, no_other_keys)
     if not fill(output):
         return None
     if unsized := [index for index, column in enumerate(values) if column is None]:  # that pass only counted these
         for index in unsized:
-            values[index] = np.empty(totals[index, 0], _DTYPES[requests[index][1]])
-            steps[index] = np.empty(totals[index, 1], np.int32) if requests[index][2] else None
+            values[index] = np.empty(totals[index, 0], _DTYPES[fields[index][1]])
+            steps[index] = np.empty(totals[index, 1], np.int32) if fields[index][2] else None
         if not fill(output):
             return None
     columns = []
     for (_, kind, _, width), column, count, step, missing in zip(
-        requests, values, counts, steps, totals[:, 2].tolist(), strict=True
+        fields, values, counts, steps, totals[:, 2].tolist(), strict=True
     ):
         assert column is not None
         if missing and width >= 0:
@@ -151,18 +151,18 @@ def _spec_for(values: Array | list[bytes]) -> str:
     return "Raw(dtype, shape) for the bytes of an array, TensorProto() for a serialized tensor, or Bytes() or Text()"
 
 
-def _as_kind(values: Values, request: Request, row: int, content: int) -> Array | list[bytes]:
+def _as_kind(values: Values, field: Field, row: int, content: int) -> Array | list[bytes]:
     if values is None:
-        return [] if request.kind == Kind.BYTES else np.zeros(0, _DTYPES[request.kind])
-    if kind_of(values) == request.kind:
+        return [] if field.kind == Kind.BYTES else np.zeros(0, _DTYPES[field.kind])
+    if kind_of(values) == field.kind:
         return values if isinstance(values, list) else values.ravel()
     # MXNet and SageMaker store classes as floats, and SageMaker may store any number as an int32.
     if content != Content.EXAMPLE and not isinstance(values, list):
-        if request.kind == Kind.FLOAT and content == Content.SAGEMAKER:
+        if field.kind == Kind.FLOAT and content == Content.SAGEMAKER:
             return values.ravel().astype(np.float64)
-        if request.kind == Kind.INT64 and (np.abs(values) < 2.0**63).all() and (values == np.trunc(values)).all():
+        if field.kind == Kind.INT64 and (np.abs(values) < 2.0**63).all() and (values == np.trunc(values)).all():
             return values.ravel().astype(np.int64)
-    problem = f"{request.key.name!r} holds {describe_values(values)}, not {request.kind.name.lower()}"
+    problem = f"{field.key.name!r} holds {describe_values(values)}, not {field.kind.name.lower()}"
     raise RowError(row, problem, f"Read it with {_spec_for(values)}.")
 
 
@@ -171,51 +171,49 @@ def features_of(payloads: Payloads, row: int) -> Mapping[Key, Any]:
 
 
 def _add_record(
-    features: Mapping[Key, Any], request: Request, row: int, content: int, steps: list[int], parts: list[Any]
+    features: Mapping[Key, Any], field: Field, row: int, content: int, steps: list[int], parts: list[Any]
 ) -> int:
-    stored = features.get(request.key)
+    stored = features.get(field.key)
     if stored is None:
-        if request.width > 0:
+        if field.width > 0:
             parts.append(
-                [b""] * request.width if request.kind == Kind.BYTES else np.zeros(request.width, _DTYPES[request.kind])
+                [b""] * field.width if field.kind == Kind.BYTES else np.zeros(field.width, _DTYPES[field.kind])
             )
-        return NO_KIND if request.key in features else ABSENT
-    if request.key.sequence:
-        lists = [_as_kind(step, request, row, content) for step in stored]
+        return NO_KIND if field.key in features else ABSENT
+    if field.key.sequence:
+        lists = [_as_kind(step, field, row, content) for step in stored]
         parts += lists
         steps += map(len, lists)
         return len(lists)
-    parts.append(values := _as_kind(stored, request, row, content))
-    if request.width < 0:
+    parts.append(values := _as_kind(stored, field, row, content))
+    if field.width < 0:
         return len(values)
-    if len(values) != request.width:
-        problem = (
-            f"{request.key.name!r} has {plural(len(values), 'value')}, and its spec's shape needs {request.width:,}"
-        )
+    if len(values) != field.width:
+        problem = f"{field.key.name!r} has {plural(len(values), 'value')}, and its spec's shape needs {field.width:,}"
         raise RowError(row, problem, f"Pass shape=({len(values)},), or shape=(None,) if the length varies.")
     return 0
 
 
-def parse_in_python(payloads: Payloads, requests: Sequence[Request]) -> list[Stored]:
-    counts = np.zeros((len(requests), len(payloads.numbers)), np.int32)
-    parts: list[list[Any]] = [[] for _ in requests]
-    steps: list[list[int]] = [[] for _ in requests]
-    for row, content in enumerate(payloads.contents.tolist() if requests else []):
+def parse_in_python(payloads: Payloads, fields: Sequence[Field]) -> list[Stored]:
+    counts = np.zeros((len(fields), len(payloads.numbers)), np.int32)
+    parts: list[list[Any]] = [[] for _ in fields]
+    steps: list[list[int]] = [[] for _ in fields]
+    for row, content in enumerate(payloads.contents.tolist() if fields else []):
         try:
             features = features_of(payloads, row)
             counts[:, row] = [
-                _add_record(features, r, row, content, s, p) for r, s, p in zip(requests, steps, parts, strict=True)
+                _add_record(features, r, row, content, s, p) for r, s, p in zip(fields, steps, parts, strict=True)
             ]
         except (BadPayloadError, LimitError) as error:
             raise row_error(row, error) from None
     columns = []
-    for request, part, count, step in zip(requests, parts, counts, steps, strict=True):
-        if request.kind == Kind.BYTES:
+    for field, part, count, step in zip(fields, parts, counts, steps, strict=True):
+        if field.kind == Kind.BYTES:
             values: Any = Spans.of([string for strings in part for string in strings])
         else:
-            values = np.concatenate([np.zeros(0, _DTYPES[request.kind]), *part])
+            values = np.concatenate([np.zeros(0, _DTYPES[field.kind]), *part])
         columns.append(
-            Stored(values, count, np.array(step, np.int32) if request.key.sequence else None, bool((count < 0).any()))
+            Stored(values, count, np.array(step, np.int32) if field.key.sequence else None, bool((count < 0).any()))
         )
     return columns
 

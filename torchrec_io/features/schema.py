@@ -15,12 +15,12 @@ from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, describe_record, kind_of
 from ..records.payloads import Payloads
 from ..records.shard_set import ShardSet
-from .columns import Column, Jagged, Objects, Path, Rule, split
+from .columns import Column, FeaturePath, Jagged, Objects, Rule, split
 from .decoders import Context, decoder_for
-from .parsing import Parser, Request, RowError, features_of, row_error
+from .parsing import Field, Parser, RowError, features_of, row_error
 
 
-def flatten(tree: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:
     for name, value in tree.items():
         if not isinstance(name, str):
             raise TypeError(f"Feature names must be strings; got {name!r}.")
@@ -33,11 +33,11 @@ def flatten(tree: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, An
 class Schema:
     """This one gives each payload unparsed."""
 
-    rules: Mapping[Path, Rule] = {}
+    rules: Mapping[FeaturePath, Rule] = {}
     other_rule = Rule()
     parser: Parser | None = None
 
-    def decode(self, context: Context) -> dict[Path, Column]:
+    def decode(self, context: Context) -> dict[FeaturePath, Column]:
         """Raises RowError."""
         return {(): Objects(context.payloads.spans.strings())}
 
@@ -45,17 +45,17 @@ class Schema:
 class SpecSchema(Schema):
     parser: Parser
 
-    def __init__(self, specs: Mapping[Path, Any], fused: Mapping[Path, Sequence[Operation]]) -> None:
+    def __init__(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, Sequence[Operation]]) -> None:
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
         self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path, ())) for path, spec in specs.items()}
-        self.parser = Parser([request for decoder in self._decoders.values() for request in decoder.requests])
+        self.parser = Parser([field for decoder in self._decoders.values() for field in decoder.fields])
         self.rules = {path: decoder.rule for path, decoder in self._decoders.items()}
 
-    def decode(self, context: Context) -> dict[Path, Column]:
+    def decode(self, context: Context) -> dict[FeaturePath, Column]:
         stored, columns, at = context.stored or self.parser.parse(context.payloads), {}, 0
         for path, decoder in self._decoders.items():
-            columns[path] = decoder.build(stored[at : (at := at + len(decoder.requests))], context)
+            columns[path] = decoder.build(stored[at : (at := at + len(decoder.fields))], context)
         return columns
 
 
@@ -76,7 +76,7 @@ class OpenSchema(Schema):
 
     other_rule = Rule(inferred=True)
 
-    def decode(self, context: Context) -> dict[Path, Column]:
+    def decode(self, context: Context) -> dict[FeaturePath, Column]:
         payloads = context.payloads
         records: list[dict[str, Any]] = []
         try:
@@ -88,26 +88,26 @@ class OpenSchema(Schema):
         return {(): Objects(records)}
 
 
-def _like_the_first(payloads: Payloads) -> dict[Path, Column] | None:
+def _like_the_first(payloads: Payloads) -> dict[FeaturePath, Column] | None:
     """The C path, for records that all have the first one's features."""
     first = dict(features_of(payloads, 0))
     if any(key.sequence or values is None for key, values in first.items()):
         return None
-    requests = [Request(key, kind_of(first[key])) for key in sorted(first)]
-    stored = Parser(requests).parse_natively(payloads, no_other_keys=True)
+    fields = [Field(key, kind_of(first[key])) for key in sorted(first)]
+    stored = Parser(fields).parse_natively(payloads, no_other_keys=True)
     if not stored or any(column.any_missing for column in stored):
         return None
-    columns: dict[Path, Column] = {}
-    for request, column in zip(requests, stored, strict=True):
+    columns: dict[FeaturePath, Column] = {}
+    for field, column in zip(fields, stored, strict=True):
         offsets = offsets_of(column.counts)
-        is_bytes = request.kind == Kind.BYTES
-        columns[request.key.name,] = (
+        is_bytes = field.kind == Kind.BYTES
+        columns[field.key.name,] = (
             Objects(split(column.values.strings(), offsets)) if is_bytes else Jagged(column.values, offsets)
         )
     return columns
 
 
-def decode_payloads(schema: Schema, context: Context, shards: ShardSet) -> dict[Path, Column]:
+def decode_payloads(schema: Schema, context: Context, shards: ShardSet) -> dict[FeaturePath, Column]:
     try:
         return schema.decode(context)
     except RowError as error:

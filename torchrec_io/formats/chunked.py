@@ -211,7 +211,7 @@ def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
     return frame[4:stop]
 
 
-class _Encoder:
+class _ChunkEncoder:
     """Writes ElasticDL's dialect."""
 
     def __init__(self, write: Callable[[Buffer], object], compression: str | None) -> None:
@@ -252,4 +252,4 @@ class _Encoder:
 
 
 def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
-    return _Encoder(write, compression)
+    return _ChunkEncoder(write, compression)

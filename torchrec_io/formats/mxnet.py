@@ -156,7 +156,7 @@ def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
     return restored
 
 
-class _Encoder:
+class _MxnetEncoder:
     def __init__(self, write: Callable[[Buffer], object]) -> None:
         self._write = write
         self._offsets, self._size = OffsetList(), 0
@@ -186,4 +186,4 @@ def _frame_part(flag: int, data: bytes) -> bytes:
 
 
 def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
-    return _Encoder(write)
+    return _MxnetEncoder(write)

@@ -210,7 +210,7 @@ class _SeekableDeflater:
         return Pieces.of(self._pieces)
 
 
-class _Encoder:
+class _TfRecordEncoder:
     def __init__(self, write: Callable[[Buffer], object], compression: str | None) -> None:
         self._compression = compression
         self._deflater = _SeekableDeflater(write, compression) if compression else None
@@ -229,4 +229,4 @@ class _Encoder:
 
 
 def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
-    return _Encoder(write, compression)
+    return _TfRecordEncoder(write, compression)

@@ -13,7 +13,7 @@ from .._util.limits import IMAGE_PIXELS
 from .._util.spans import Spans
 from ..errors import LimitError
 from . import pillow
-from .geometry import Operation, plan_views
+from .geometry import Operation, plan_crops
 
 _CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 
@@ -33,7 +33,7 @@ def decode_images(
             except (pillow.BadImageError, LimitError) as error:
                 failures[index] = error
         return images, failures
-    pixels = _decode_views(encoded, mode, operations, seeds, failures)
+    pixels = _decode_crops(encoded, mode, operations, seeds, failures)
     if as_pil:
         from PIL.Image import fromarray
 
@@ -41,7 +41,7 @@ def decode_images(
     return pixels, failures
 
 
-def _decode_views(
+def _decode_crops(
     encoded: Spans, mode: str, operations: Sequence[Operation], seeds: Array | None, failures: dict[int, Exception]
 ) -> list[Array] | Array:
     sizes = np.zeros((len(encoded.starts), 2), np.int64)
@@ -53,16 +53,16 @@ def _decode_views(
             sizes[index] = pillow.open_image(encoded.view(index)).size[::-1]
         except (pillow.BadImageError, LimitError) as error:
             sizes[index], failures[index] = 1, error
-    views = plan_views(sizes, operations, seeds)
-    table = views.table()
-    if len(sizes) and (views.window == views.window[0]).all() and views.window[0].prod() <= IMAGE_PIXELS.value:
-        pixels: list[Array] | Array = np.empty((len(sizes), _CHANNELS[mode], *views.window[0]), np.uint8)
+    crops = plan_crops(sizes, operations, seeds)
+    table = crops.table()
+    if len(sizes) and (crops.output == crops.output[0]).all() and crops.output[0].prod() <= IMAGE_PIXELS.value:
+        pixels: list[Array] | Array = np.empty((len(sizes), _CHANNELS[mode], *crops.output[0]), np.uint8)
     else:
-        fits = views.resized.prod(axis=1) <= IMAGE_PIXELS.value  # `render` refuses the others
-        pixels = [np.empty((_CHANNELS[mode], *size), np.uint8) for size in np.where(fits[:, None], views.window, 1)]
+        fits = crops.resized.prod(axis=1) <= IMAGE_PIXELS.value  # `render` refuses the others
+        pixels = [np.empty((_CHANNELS[mode], *size), np.uint8) for size in np.where(fits[:, None], crops.output, 1)]
         is_native &= fits
     if is_native.any():  # clears the flag of each image that it declines
-        _native.jpeg.decode(*encoded, table, views.bicubic, list(pixels), is_native)
+        _native.jpeg.decode(*encoded, table, crops.bicubic, list(pixels), is_native)
     for index in np.flatnonzero(~is_native).tolist():
         if index in failures:
             continue
@@ -71,7 +71,7 @@ def _decode_views(
             if image.size[::-1] != tuple(sizes[index]):
                 raise pillow.BadImageError("is a damaged image (it states two sizes)")
             image = (
-                pillow.render(image, mode, table[index].tolist(), views.bicubic)
+                pillow.render(image, mode, table[index].tolist(), crops.bicubic)
                 if operations
                 else pillow.in_mode(image, mode)
             )

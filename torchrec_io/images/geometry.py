@@ -18,40 +18,40 @@ _ATTEMPTS = 10
 _DRAWS = 2 * _ATTEMPTS + 2  # the most that one operation needs
 
 
-class Views:
-    """For each image: cut out `box`, resize that to `resized`, cut out `window`, then flip.
+class Crops:
+    """For each image: cut out `box`, resize that to `resized`, cut out `output`, then flip.
 
-    A box or window may reach outside its image; zeros fill it there.
+    A box or output may reach outside its image; zeros fill it there.
     """
 
     def __init__(self, sizes: Array) -> None:
-        self.box_start, self.window_start = np.zeros_like(sizes), np.zeros_like(sizes)
-        self.box = self.resized = self.window = sizes
+        self.box_start, self.output_start = np.zeros_like(sizes), np.zeros_like(sizes)
+        self.box = self.resized = self.output = sizes
         self.flipped = np.zeros(sizes.shape, bool)
         self.bicubic = self._is_resized = False
 
     def crop(self, start: Array, size: Array) -> None:
-        start = np.where(self.flipped, self.window - start - size, start)
-        self.window = np.broadcast_to(size, start.shape)
+        start = np.where(self.flipped, self.output - start - size, start)
+        self.output = np.broadcast_to(size, start.shape)
         if self._is_resized:
-            self.window_start = self.window_start + start
+            self.output_start = self.output_start + start
         else:
-            self.box_start, self.box, self.resized = self.box_start + start, self.window, self.window
+            self.box_start, self.box, self.resized = self.box_start + start, self.output, self.output
 
     def resize(self, size: Array, bicubic: bool) -> None:
-        self.resized = self.window = np.broadcast_to(size, self.box.shape)
+        self.resized = self.output = np.broadcast_to(size, self.box.shape)
         self.bicubic, self._is_resized = bicubic, True
 
     def table(self) -> Array:
         """One row for each image, laid out as the View of _native/pixels.h."""
-        pairs = [self.box_start, self.box, self.resized, self.window_start, self.window, self.flipped]
+        pairs = [self.box_start, self.box, self.resized, self.output_start, self.output, self.flipped]
         return np.concatenate(pairs, axis=1).clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
 class Operation(Protocol):
     @property
     def random(self) -> bool: ...
-    def apply(self, views: Views, draws: Array) -> None: ...
+    def apply(self, crops: Crops, draws: Array) -> None: ...
 
 
 class Flip(NamedTuple):
@@ -59,17 +59,17 @@ class Flip(NamedTuple):
     probability: float
     random: bool = True
 
-    def apply(self, views: Views, draws: Array) -> None:
-        views.flipped[:, self.axis] ^= draws[:, 0] < self.probability
+    def apply(self, crops: Crops, draws: Array) -> None:
+        crops.flipped[:, self.axis] ^= draws[:, 0] < self.probability
 
 
 class CenterCrop(NamedTuple):
     size: tuple[int, int]
     random: bool = False
 
-    def apply(self, views: Views, draws: Array) -> None:
-        spare = views.window - self.size
-        views.crop(np.where(spare < 0, -(-spare // 2), np.rint(spare / 2).astype(np.int64)), np.array(self.size))
+    def apply(self, crops: Crops, draws: Array) -> None:
+        spare = crops.output - self.size
+        crops.crop(np.where(spare < 0, -(-spare // 2), np.rint(spare / 2).astype(np.int64)), np.array(self.size))
 
 
 class Resize(NamedTuple):
@@ -78,19 +78,19 @@ class Resize(NamedTuple):
     bicubic: bool
     random: bool = False
 
-    def apply(self, views: Views, draws: Array) -> None:
+    def apply(self, crops: Crops, draws: Array) -> None:
         if len(self.size) == 2:
-            return views.resize(np.array(self.size), self.bicubic)
-        short, long = views.window.min(axis=1), views.window.max(axis=1)
+            return crops.resize(np.array(self.size), self.bicubic)
+        short, long = crops.output.min(axis=1), crops.output.max(axis=1)
         new_short, new_long = np.full_like(short, self.size[0]), self.size[0] * long // short
         if self.max_size is not None:
             new_short = np.where(
                 new_long > self.max_size, np.maximum(self.max_size * new_short // new_long, 1), new_short
             )
             new_long = np.minimum(new_long, self.max_size)
-        upright = views.window[:, 1:] <= views.window[:, :1]
+        upright = crops.output[:, 1:] <= crops.output[:, :1]
         pair = np.stack([new_long, new_short], axis=1)
-        views.resize(np.where(upright, pair, pair[:, ::-1]), self.bicubic)
+        crops.resize(np.where(upright, pair, pair[:, ::-1]), self.bicubic)
 
 
 class RandomResizedCrop(NamedTuple):
@@ -100,8 +100,8 @@ class RandomResizedCrop(NamedTuple):
     bicubic: bool
     random: bool = True
 
-    def apply(self, views: Views, draws: Array) -> None:
-        whole = views.window
+    def apply(self, crops: Crops, draws: Array) -> None:
+        whole = crops.output
         height, width = whole[:, :1], whole[:, 1:]
         area = height * width * (self.scale[0] + (self.scale[1] - self.scale[0]) * draws[:, :_ATTEMPTS])
         low, high = map(math.log, self.ratio)
@@ -114,15 +114,15 @@ class RandomResizedCrop(NamedTuple):
             widest = np.concatenate([np.rint(width / min(self.ratio)), np.rint(height * max(self.ratio))], axis=1)
             middle = np.clip(widest.astype(np.int64), 1, whole)
             size, start = np.where(found, size, middle), np.where(found, start, (whole - middle) // 2)
-        views.crop(start, size)
-        views.resize(np.array(self.size), self.bicubic)
+        crops.crop(start, size)
+        crops.resize(np.array(self.size), self.bicubic)
 
 
-def plan_views(sizes: Array, operations: Sequence[Operation], seeds: Array | None) -> Views:
-    views = Views(sizes)
+def plan_crops(sizes: Array, operations: Sequence[Operation], seeds: Array | None) -> Crops:
+    crops = Crops(sizes)
     for step, operation in enumerate(operations):
         counters = np.arange(step * _DRAWS, (step + 1) * _DRAWS)
         operation.apply(
-            views, random_fractions(seeds[:, None], counters) if operation.random and seeds is not None else counters
+            crops, random_fractions(seeds[:, None], counters) if operation.random and seeds is not None else counters
         )
-    return views
+    return crops

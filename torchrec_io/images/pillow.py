@@ -98,7 +98,7 @@ def as_stored(data: Buffer) -> Array:
 
 
 def render(image: Image, mode: str | None, view: list[int], bicubic: bool) -> Image:
-    """Apply a row of `Views.table`."""
+    """Apply a row of `Crops.table`."""
     from PIL.Image import Resampling, Transpose
 
     top, left, height, width, new_height, new_width, window_top, window_left, rows, columns, flip_rows, flip_columns = (

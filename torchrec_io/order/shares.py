@@ -107,7 +107,7 @@ class GlobalShare:
         return global_indexes(self._order, self._epoch, places if valid.all() else places % self._order.size), valid
 
 
-class Window(NamedTuple):
+class WindowIndexes(NamedTuple):
     start: int  # position
     indexes: Array
     valid: bool
@@ -155,7 +155,7 @@ class BlockShare:
         filler = stop - 1 if stop > start else placement.rank % max(total, 1)
         self._padding = _select(rest, [(filler, filler + 1)]) if _total(self._runs) < self.length else []
 
-    def windows(self, first_position: int = 0) -> Iterator[Window]:
+    def windows(self, first_position: int = 0) -> Iterator[WindowIndexes]:
         """The rank's records from a position on, in groups that lie in few blocks."""
         position = 0
         for runs, valid in ((self._runs, True), (self._padding, False)):
@@ -164,7 +164,7 @@ class BlockShare:
                 start, position = start + skipped, position + skipped
                 while start < stop:
                     indexes = self._rest_of_window(start, stop)
-                    yield Window(position, indexes, valid)
+                    yield WindowIndexes(position, indexes, valid)
                     start, position = start + len(indexes), position + len(indexes)
 
     def _rest_of_window(self, start: int, stop: int) -> Array:

@@ -13,7 +13,7 @@ from .._util.threads import ordered_map, usable_cores
 from ..features.columns import Dense
 from ..inspection.survey import first_kind
 from ..payloads.dtypes import bfloat16_to_float32, name_of
-from ..records.patterns import Source
+from ..records.patterns import Paths
 from ..records.reads import in_parts
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
@@ -22,7 +22,7 @@ from .collation import collate_samples
 from .handover import ready_to_send
 from .reader import Reader
 
-Self = TypeVar("Self", bound="RecordSource")
+Self = TypeVar("Self", bound="DatasetBase")
 
 
 class Shard(NamedTuple):
@@ -39,12 +39,12 @@ def shallow_copy(original: Any) -> Any:
     return duplicate
 
 
-class RecordSource:
+class DatasetBase:
     class_names: Mapping[str, list[str]] = {}  # by feature; from_tfds fills it
 
     def _open(
         self,
-        source: Source | ShardSet,
+        source: Paths | ShardSet,
         features: Any,
         transform: Any,
         *,

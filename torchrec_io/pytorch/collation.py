@@ -14,7 +14,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from .._util.arrays import Array, offsets_of
 from .._util.recycling import copy_of_rows
 from ..errors import FeatureError
-from ..features.columns import Dense, Jagged, Path, Rule, nest
+from ..features.columns import Dense, FeaturePath, Jagged, Rule, nest
 from .handover import ready_to_send
 from .samples import Batch, LazySample, Rules, Sample, as_bits, to_tensor
 
@@ -70,7 +70,7 @@ def _collate_tensors(tensors: list[torch.Tensor], rule: Rule) -> Any:
     return torch.stack(tensors) if alike else tensors
 
 
-def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: Path) -> dict[str, Any]:
+def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: FeaturePath) -> dict[str, Any]:
     names = dict.fromkeys(name for sample in samples for name in sample)
     if (
         not rules.other.inferred
@@ -83,7 +83,7 @@ def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: Pat
     return {name: _collate_values([sample.get(name, []) for sample in samples], rules, (*path, name)) for name in names}
 
 
-def _collate_values(values: list[Any], rules: Rules, path: Path) -> Any:
+def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
     rule, first = rules.at(path), values[0]
     if (
         rule.inferred
@@ -105,7 +105,7 @@ def _collate_values(values: list[Any], rules: Rules, path: Path) -> Any:
     return values
 
 
-def _collate_column(batch: Batch, path: Path, rows: slice | Array) -> Any:
+def _collate_column(batch: Batch, path: FeaturePath, rows: slice | Array) -> Any:
     column, rule = batch.columns[path], batch.rules.at(path)
     if isinstance(column, Dense):
         return to_tensor(column.array[rows] if isinstance(rows, slice) else copy_of_rows(column.array, rows))
@@ -139,7 +139,7 @@ def _merged(samples: Sequence[LazySample]) -> tuple[Batch, Array] | None:
         return None
     owners = np.array([id(sample._batch) for sample in samples])
     members = [np.flatnonzero(owners == identity) for identity in batches]
-    columns: dict[Path, Any] = {}
+    columns: dict[FeaturePath, Any] = {}
     for path, column in first.columns.items():
         arrays = [part.array for batch in batches.values() if isinstance(part := batch.columns[path], Dense)]
         if len(arrays) < len(batches) or len({(array.shape[1:], array.dtype) for array in arrays}) > 1:

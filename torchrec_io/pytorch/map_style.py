@@ -12,9 +12,9 @@ import torch
 from torch.utils.data import Dataset
 
 from .._util.arrays import Array
-from ..records.patterns import Source
+from ..records.patterns import Paths
 from ..records.selection import checked_indexes
-from .base import RecordSource
+from .base import DatasetBase
 from .samples import Batch
 
 
@@ -23,7 +23,7 @@ def _seeds_from_torch(numbers: Array) -> Array:
     return torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
 
 
-class RecordDataset(RecordSource, Dataset[Any]):
+class RecordDataset(DatasetBase, Dataset[Any]):
     """Records by number, for any sampler. It seeds nothing and skips nothing.
 
     `source` is a path, folder, pattern or URL, or a list of them. `features` is a dict of specs, None for every
@@ -33,7 +33,7 @@ class RecordDataset(RecordSource, Dataset[Any]):
 
     def __init__(
         self,
-        source: Source,
+        source: Paths,
         features: Any = None,
         *,
         transform: Any = None,

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._util.arrays import Array
 from ..errors import CorruptRecordError, FeatureError, ImageError
-from ..features.columns import Objects, Path
+from ..features.columns import FeaturePath, Objects
 from ..features.decoders import Context
 from ..features.schema import OpenSchema, Schema, SpecSchema, decode_payloads, flatten
 from ..order.permutation import Use, derive_key, random_bits
@@ -53,7 +53,7 @@ class Reader:
 
     def __init__(self, shards: ShardSet, features: Any, transform: Any) -> None:
         self.shards = shards
-        self.specs: dict[Path, Any] = dict(flatten(features)) if isinstance(features, Mapping) else {}
+        self.specs: dict[FeaturePath, Any] = dict(flatten(features)) if isinstance(features, Mapping) else {}
         self._parse: Callable[[bytes], Any] | None = None
         self._whole = transform if callable(transform) else None
         self._by_path = self._resolve(transform) if isinstance(transform, Mapping) else {}
@@ -83,7 +83,7 @@ class Reader:
         self.has_user_code = bool(self._parse is not None or self._whole is not None or self._by_path)
         self.has_images = any(rule.image for rule in self.rules.by_path.values())
 
-    def _resolve(self, transform: Mapping[str, Any]) -> dict[Path, Callable[[Any], Any]]:
+    def _resolve(self, transform: Mapping[str, Any]) -> dict[FeaturePath, Callable[[Any], Any]]:
         known = {"/".join(path[:depth]): path[:depth] for path in self.specs for depth in range(1, len(path) + 1)}
         resolved = {}
         for path, function in flatten(transform):
@@ -151,7 +151,7 @@ class Reader:
                 )
             return Objects(results)
 
-        def replaced(path: Path, column: Objects) -> Batch:
+        def replaced(path: FeaturePath, column: Objects) -> Batch:
             columns = batch.columns if path else {}
             return batch._replace(columns=columns | {path: column}, finished=batch.finished | {path})
 
@@ -187,7 +187,7 @@ class Reader:
 @dataclass
 class _Values:
     batch: Batch
-    path: Path
+    path: FeaturePath
 
     def __call__(self, row: int) -> Any:
         return self.batch.value(self.path, row)
@@ -201,7 +201,7 @@ class _NoSuchFeatureError(Exception):
 class _Inside:
     """Applies a function to one part of a sample."""
 
-    path: Path
+    path: FeaturePath
     function: Callable[[Any], Any]
 
     def __call__(self, sample: Any) -> Any:

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..features.columns import Column, Path, Pixels, Rule, nest
+from ..features.columns import Column, FeaturePath, Pixels, Rule, nest
 from ..payloads.dtypes import name_of
 
 
 class Rules(NamedTuple):
-    by_path: Mapping[Path, Rule]
+    by_path: Mapping[FeaturePath, Rule]
     other: Rule
 
-    def at(self, path: Path) -> Rule:
+    def at(self, path: FeaturePath) -> Rule:
         return self.by_path.get(path, self.other)
 
 
@@ -134,12 +134,12 @@ act_as_dict_in_pytrees(LazySample)
 
 
 class Batch(NamedTuple):
-    columns: dict[Path, Column]
+    columns: dict[FeaturePath, Column]
     size: int
     rules: Rules
-    finished: frozenset[Path] = frozenset()  # columns of a transform's results, which are handed on as they are
+    finished: frozenset[FeaturePath] = frozenset()  # columns of a transform's results, which are handed on as they are
 
-    def value(self, path: Path, row: int) -> Any:
+    def value(self, path: FeaturePath, row: int) -> Any:
         value = self.columns[path].row(row)
         return value if path in self.finished else to_torch(value, self.rules.at(path).image)
 

@@ -13,7 +13,7 @@ import numpy as np
 from .._util.arrays import Array
 from ..order.shares import BlockShare, GlobalShare
 from ..records.payloads import Payloads
-from ..records.reads import Fetch, WindowTooLargeError, split_by_bytes
+from ..records.reads import Reads, WindowTooLargeError, split_by_bytes
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
 
@@ -36,7 +36,7 @@ class GlobalFeed:
 
 
 class _Window:
-    def __init__(self, fetch: Fetch, positions: Array, numbers: Array, valid: bool, pool: Executor | None) -> None:
+    def __init__(self, fetch: Reads, positions: Array, numbers: Array, valid: bool, pool: Executor | None) -> None:
         self.positions, self.numbers, self.valid = positions, numbers, valid
         self._fetch, self._pool = fetch, pool
         self._unasked = deque(self._fetch.runs)
@@ -88,14 +88,14 @@ class BlockFeed:
             for part, fetch in self._fetches(numbers):
                 yield _Window(fetch, positions[part], numbers[part], valid, self._pool)
 
-    def _fetches(self, numbers: Array) -> Iterable[tuple[slice, Fetch]]:
+    def _fetches(self, numbers: Array) -> Iterable[tuple[slice, Reads]]:
         """Windows are cut by the mean record size. One that turns out far larger is read in parts."""
         most_bytes = self._window_bytes * 5 // 4
         try:
-            return [(slice(None), Fetch(self._shards, numbers, window_bytes=most_bytes))] if len(numbers) else []
+            return [(slice(None), Reads(self._shards, numbers, window_bytes=most_bytes))] if len(numbers) else []
         except WindowTooLargeError:
             parts = split_by_bytes(self._shards, numbers, most_bytes)
-            return ((part, Fetch(self._shards, numbers[part], window_bytes=most_bytes)) for part in parts)
+            return ((part, Reads(self._shards, numbers[part], window_bytes=most_bytes)) for part in parts)
 
     def _window(self, place: int) -> _Window | None:
         assert self._upcoming

@@ -9,10 +9,10 @@ from typing import Any
 from .._util.arrays import Array
 from ..order.shares import DEFAULT_WINDOW_BYTES, REMAINDERS, GlobalShare, History, Order, Placement
 from ..order.state import Cursor, SourceIdentity
-from ..records.patterns import Source
+from ..records.patterns import Paths
 from ..records.selection import Selection
 from ..records.shard_set import describe_damage
-from .base import RecordSource
+from .base import DatasetBase
 from .iteration import Stream, checked_count, log
 from .jobs import Draw, Pools
 from .ranks import checked_placement
@@ -24,7 +24,7 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
 
 
-class IterableRecordDataset(RecordSource, Stream):
+class IterableRecordDataset(DatasetBase, Stream):
     """Records in a reproducible order, shared out over ranks and workers so that each comes once an epoch.
 
     The first arguments are RecordDataset's. `batch_size` is needed only under a stock DataLoader with workers.
@@ -35,7 +35,7 @@ class IterableRecordDataset(RecordSource, Stream):
 
     def __init__(
         self,
-        source: Source,
+        source: Paths,
         features: Any = None,
         *,
         transform: Any = None,
@@ -102,7 +102,7 @@ class IterableRecordDataset(RecordSource, Stream):
         view._settle_order()
         return view
 
-    select.__doc__ = RecordSource.select.__doc__
+    select.__doc__ = DatasetBase.select.__doc__
 
     @property
     def _sources(self) -> Sequence[IterableRecordDataset]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _native
 from ..errors import RecordError, printable
-from ..features.columns import Path, nest
+from ..features.columns import FeaturePath, nest
 from ..records.index.catalog import Catalog
 from ..records.shard_set import ShardSet
 from ..storage.cache import cache_folder
@@ -48,8 +48,8 @@ def _picked(found: list[Leaf], names: Sequence[str] | None) -> list[Leaf]:
 
 
 def _specs(found: list[Leaf], decode_images: bool, steps: slice | None, window: int | None) -> dict[str, Any]:
-    specs: dict[Path, Any] = {}
-    episodes: dict[Path, list[Leaf]] = {}
+    specs: dict[FeaturePath, Any] = {}
+    episodes: dict[FeaturePath, list[Leaf]] = {}
     for leaf in found:
         if leaf.kind == "image" and not decode_images:
             leaf = leaf._replace(kind="tensor", dtype="string", shape=())

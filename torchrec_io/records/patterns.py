@@ -18,7 +18,7 @@ from ..formats.registry import is_record_file
 from ..storage.files import FileInfo, Store, display_name, is_url, public_url, read
 from ..storage.stores import store_for
 
-Source: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]"
+Paths: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]"
 
 _NEVER_SHARDS = re.compile(r"^\.|\.(idx|index|tfindex|rioidx|crc)$|^_SUCCESS$|_\$folder\$$|^$", re.IGNORECASE)
 _RARELY_SHARDS = re.compile(
@@ -115,7 +115,7 @@ def normalize_path(path: str | os.PathLike[str]) -> str:
 
 
 def find_shards(
-    source: Source,
+    source: Paths,
     storage_options: Mapping[str, Any] | None = None,
     *,
     any_splits: bool = False,

@@ -34,7 +34,7 @@ class WindowTooLargeError(Exception):
     pass
 
 
-class Fetch:
+class Reads:
     """Plans the reads for some records. Each of `runs` must then go through `read`, on any thread, in any order.
 
     A shuffle window, with its `window_bytes`, is read in stored order even from plain files.
@@ -174,7 +174,7 @@ class Fetch:
 
 
 def read_payloads(shards: ShardSet, numbers: Array) -> Payloads:
-    fetch = Fetch(shards, numbers)
+    fetch = Reads(shards, numbers)
     for _ in ordered_map(fetch.read, fetch.runs, REMOTE_THREADS) if shards.remote else map(fetch.read, fetch.runs):
         pass
     return fetch.payloads()

@@ -26,7 +26,7 @@ from .index.array_file import BadIndexError
 from .index.catalog import Catalog
 from .index.shard_index import ShardFacts
 from .index.table import Table, open_table, table_name
-from .patterns import Source, find_shards
+from .patterns import Paths, find_shards
 
 _OPEN_STREAMS = 16
 DAMAGE_ADVICE = (
@@ -112,7 +112,7 @@ class ShardSet:
     @classmethod
     def open(
         cls,
-        source: Source,
+        source: Paths,
         *,
         format: str = "auto",
         compression: str | None = "auto",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._util.limits import NESTING
-from ..features.columns import Path
+from ..features.columns import FeaturePath
 from ..payloads.dtypes import dtype_name
 
 # The key that holds a node's content, and the class that it stands for. Subclasses keep the key.
@@ -26,14 +26,14 @@ _CLASSES = {
 
 
 class Leaf(NamedTuple):
-    path: Path
+    path: FeaturePath
     kind: str  # "tensor", "label", "text", "image" or "unsupported"
     dtype: str = "int64"  # or "string"; for an unsupported leaf, its class
     shape: tuple[int | None, ...] = ()
     encoding: str = "none"
     optional: bool = False
     depth: int = 0  # the sequences around it
-    steps: Path | None = None  # the outermost of them, if that is a Dataset
+    steps: FeaturePath | None = None  # the outermost of them, if that is a Dataset
 
     @property
     def key(self) -> str:

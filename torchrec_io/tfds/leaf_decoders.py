@@ -14,9 +14,9 @@ from .._util.limits import INFLATED_BYTES
 from .._util.spans import Spans
 from ..errors import LimitError
 from ..features import specs
-from ..features.columns import Column, Objects, Path, Pixels, Rule, nest, split
+from ..features.columns import Column, FeaturePath, Objects, Pixels, Rule, nest, split
 from ..features.decoders import Context, Decoder, note_bad_images
-from ..features.parsing import Request, Stored, features_of, missing_error, row_error
+from ..features.parsing import Field, Stored, features_of, missing_error, row_error
 from ..features.schema import as_stored
 from ..images.decoding import decode_images
 from ..payloads.dtypes import convert, from_bytes, numpy_dtype
@@ -101,7 +101,7 @@ def _reshaped(values: Array, shape: Sequence[int | None]) -> Array:
 
 
 class _Record(NamedTuple):
-    """One leaf's stored values in one record: a part for each of its requests."""
+    """One leaf's stored values in one record: a part for each of its fields."""
 
     parts: list[Any]
     row: int
@@ -118,7 +118,7 @@ class LeafDecoder(Decoder):
         values_key = leaf.key + "/value" * self._has_shapes
         keys = [(values_key + flat, kind), *[(f"{leaf.key}/shape{flat}", Kind.INT64)] * self._has_shapes]
         keys += [(f"{values_key}/ragged_row_lengths_{level}", Kind.INT64) for level in range(leaf.depth - 1)]
-        self.requests = [Request(Key(key), kind) for key, kind in keys]
+        self.fields = [Field(Key(key), kind) for key, kind in keys]
         # The stored values of one item of the innermost sequence.
         self._unit = (
             1 if leaf.kind == "image" or leaf.encoding != "none" else math.prod(size or 1 for size in leaf.shape)
@@ -153,7 +153,7 @@ class LeafDecoder(Decoder):
                 if not self._item_count(record):
                     if self.leaf.optional:
                         return None
-                    raise missing_error(record.context.payloads, record.row, self.requests[0].key)
+                    raise missing_error(record.context.payloads, record.row, self.fields[0].key)
                 return self._items(record, None)[0]
             items = self._items(record, steps if self.leaf.depth == 1 else None)
             for lengths in reversed(record.parts[1 + self._has_shapes :]):
@@ -219,14 +219,14 @@ class LeafDecoder(Decoder):
 class StepsDecoder(Decoder):
     """An RLDS episode: a list of steps, or with `window` a dict of arrays over that many consecutive steps."""
 
-    def __init__(self, path: Path, leaves: Sequence[Leaf], steps: slice, window: int | None) -> None:
+    def __init__(self, path: FeaturePath, leaves: Sequence[Leaf], steps: slice, window: int | None) -> None:
         self._path, self._steps, self._window = path, steps, window
         self._leaves = [LeafDecoder(leaf) for leaf in leaves]
-        self.requests = [request for leaf in self._leaves for request in leaf.requests]
+        self.fields = [field for leaf in self._leaves for field in leaf.fields]
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         columns = iter(stored)
-        by_leaf = [leaf.records([next(columns) for _ in leaf.requests], context) for leaf in self._leaves]
+        by_leaf = [leaf.records([next(columns) for _ in leaf.fields], context) for leaf in self._leaves]
         seeds = context.seeds("/".join(self._path)).tolist() if self._window else [0] * len(context.valid)
         return Objects([self._episode(records, seed) for *records, seed in zip(*by_leaf, seeds, strict=True)])
 
@@ -235,7 +235,7 @@ class StepsDecoder(Decoder):
         if len(set(lengths.values())) > 1:
             raise row_error(records[0].row, BadPayloadError(f"its features disagree on the number of steps: {lengths}"))
         steps = np.arange(max(lengths.values()))[self._steps]
-        values: dict[Path, Any] = {}
+        values: dict[FeaturePath, Any] = {}
         if self._window:
             if not len(steps):
                 raise row_error(

@@ -20,7 +20,7 @@ from ..formats.container import Content
 from ..order.permutation import Use, derive_key, permute
 from ..payloads.messages import BadPayloadError
 from ..payloads.serializing import is_mxnet_image, serialize_example
-from ..records.patterns import Source
+from ..records.patterns import Paths
 from ..records.payloads import Payloads
 from ..records.reads import in_parts, read_payloads
 from ..records.shard_set import ShardSet
@@ -114,7 +114,7 @@ def _translated(payloads: Payloads, shards: ShardSet, to_mxnet: bool) -> list[An
 
 
 def convert_records(
-    source: Source,
+    source: Paths,
     out: str | os.PathLike[str],
     *,
     shuffle: bool = False,
