@@ -83,7 +83,7 @@ class InflatingFeed:
         self._open_piece: Piece | None = None
         self._windows = bytearray()
         self.fault: str | None = None
-        self.fault_hides_data = False
+        self.fault_hides_data = self.fault_is_checksum = False
         self.failed_checksum = False
 
     def pieces(self) -> Pieces:
@@ -129,7 +129,9 @@ class InflatingFeed:
         step = self._member.step(stored, out, stop_at_block=point_is_due)
         self._stored_offset += step.consumed
         self.end += step.produced
-        if step.error in ("incorrect data check", "incorrect length check"):
+        # zlib has one error code for all damage, so only its fixed messages tell a checksum from the rest.
+        self.fault_is_checksum = step.error in ("incorrect data check", "incorrect length check")
+        if self.fault_is_checksum:
             self.failed_checksum = True
             # A gzip trailer's length follows its checksum. If neither ends the member, damage made it end early.
             unread = 4 * (self._compression == "gzip" and step.error == "incorrect data check")

@@ -20,7 +20,7 @@ from ..compression.deflate import fast_zlib, thorough_zlib
 from ..compression.feeds import InflatingFeed, PlainFeed
 from ..compression.pieces import BadPieceError, Codec, PackedStream, Piece, Pieces, decode_piece
 from ..storage.files import ByteSource, MemorySource, read
-from .container import BadFrameError, Damage, Encoder, Framing, Layout, OffsetList, walk
+from .container import BadFrameError, Damage, DataChecksumError, Encoder, Framing, Layout, OffsetList, walk
 
 NAME = "chunked"
 FRAMING = Framing.CHUNKED
@@ -207,7 +207,7 @@ def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
     if stop != len(frame) and (stop + _HEADER.size != len(frame) or frame[stop : stop + 4] != _MAGIC):
         raise BadFrameError("its length disagrees with the index")
     if verify and crc32c(frame[:stop]) != checksum:
-        raise BadFrameError("its data fails its checksum")
+        raise DataChecksumError
     return frame[4:stop]
 
 

@@ -38,8 +38,24 @@ class Content(enum.IntEnum):
     INSIGHTFACE = 3  # MXNet images whose first label is the identity
 
 
+class DamageKind(enum.Enum):
+    BROKEN = enum.auto()
+    CUT = enum.auto()
+    DATA_CHECKSUM = enum.auto()  # the record can be read, if its checksum is not wanted
+    STREAM_CHECKSUM = enum.auto()  # of a whole gzip member or zlib stream
+
+
 class BadFrameError(Exception):
     """Holds the cause alone. The caller knows the file and the record."""
+
+    kind = DamageKind.BROKEN
+
+
+class DataChecksumError(BadFrameError):
+    kind = DamageKind.DATA_CHECKSUM
+
+    def __init__(self) -> None:
+        super().__init__("its data fails its checksum")
 
 
 class Damage(NamedTuple):
@@ -49,6 +65,12 @@ class Damage(NamedTuple):
     lost: int  # 0 if every record survived
     offset: int
     cause: str
+    kind: DamageKind = DamageKind.BROKEN
+
+    @property
+    def is_only_a_checksum(self) -> bool:
+        """Whether every record can still be read with `verify=False`."""
+        return self.kind == (DamageKind.DATA_CHECKSUM if self.lost else DamageKind.STREAM_CHECKSUM)
 
 
 @dataclass
@@ -126,8 +148,8 @@ class OffsetList:
         self.extend(run[:-1])
         return int(run[-1])
 
-    def add_damage(self, offset: int, cause: str, lost: int = 1) -> None:
-        self.damage.append(Damage(self.count, lost, offset, cause))
+    def add_damage(self, offset: int, cause: str, lost: int = 1, kind: DamageKind = DamageKind.BROKEN) -> None:
+        self.damage.append(Damage(self.count, lost, offset, cause, kind))
         self.extend([offset] * lost)
 
     @property

@@ -17,7 +17,7 @@ from ..compression.deflate import thorough_zlib
 from ..compression.feeds import SEEK_POINT_SPACING, Feed, InflatingFeed, PlainFeed
 from ..compression.pieces import BadPieceError, Codec, PackedStream, Piece, Pieces
 from ..storage.files import ByteSource, read
-from .container import BadFrameError, Damage, Encoder, Framing, Layout, OffsetList, walk
+from .container import BadFrameError, Damage, DamageKind, DataChecksumError, Encoder, Framing, Layout, OffsetList, walk
 
 NAME = "tfrecord"
 FRAMING = Framing.TFRECORD
@@ -103,9 +103,10 @@ def _scan_to_end(feed: Feed, offset: int, found: OffsetList, name: str, longest:
             RECORD_BYTES.check(length, f"{name}, record {found.count} (byte {offset:,})")
         offset = _next_record(feed, offset, bytes(view[: _HEADER.size]), longest)
     if offset < feed.end:
-        found.add_damage(offset, "the file is cut short inside this record's header")
+        found.add_damage(offset, "the file is cut short inside this record's header", kind=DamageKind.CUT)
     elif offset > feed.end and not found.ends_with_damage:
-        found.add_damage(found.pop(), f"the file is cut short: this record lacks {offset - feed.end:,} bytes")
+        cause = f"the file is cut short: this record lacks {offset - feed.end:,} bytes"
+        found.add_damage(found.pop(), cause, kind=DamageKind.CUT)
 
 
 def scan(source: ByteSource, compression: str | None, advance: Callable[[int], None]) -> Layout:
@@ -118,11 +119,11 @@ def scan(source: ByteSource, compression: str | None, advance: Callable[[int], N
         _scan_to_end(feed, feed.end, found, source.name, source.size * _BEST_DEFLATE_RATIO)
         if not feed.fault:
             break
-        if found.ends_with_damage and found.damage[-1].lost:
-            last = found.damage[-1]
-            found.damage[-1] = last._replace(cause=feed.fault if "cut short" in last.cause else last.cause)
-        else:
-            found.add_damage(feed.end, feed.fault, lost=int(feed.fault_hides_data))
+        kind = DamageKind.STREAM_CHECKSUM if feed.fault_is_checksum else DamageKind.BROKEN
+        if not (found.ends_with_damage and found.damage[-1].lost):
+            found.add_damage(feed.end, feed.fault, lost=int(feed.fault_hides_data), kind=kind)
+        elif found.damage[-1].kind == DamageKind.CUT:  # the stream's fault is why the record looked cut
+            found.damage[-1] = found.damage[-1]._replace(cause=feed.fault, kind=kind)
         if not feed.resume():
             break
     layout = Layout(found.finish(feed.end), compression, pieces=feed.pieces(), damage=found.damage)
@@ -140,7 +141,9 @@ def _blame_records(stream: ByteSource, layout: Layout) -> None:
         try:
             if record not in known:
                 payload(memoryview(read(stream, start, stop - start)), True, 0)
-        except (BadFrameError, BadPieceError) as error:
+        except BadFrameError as error:
+            blamed.append(Damage(record, 1, start, str(error), error.kind))
+        except BadPieceError as error:
             blamed.append(Damage(record, 1, start, str(error)))
     if blamed:
         layout.damage = sorted(blamed + [damage for damage in layout.damage if damage.lost])
@@ -158,7 +161,7 @@ def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
         raise BadFrameError(f"it claims {length:,} bytes where the index has {len(frame) - _OVERHEAD:,}")
     data = frame[_HEADER.size : -4]
     if verify and _masked_crc(data) != int.from_bytes(frame[-4:], "little"):
-        raise BadFrameError("its data fails its checksum")
+        raise DataChecksumError
     return data
 
 

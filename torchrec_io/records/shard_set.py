@@ -170,9 +170,7 @@ class ShardSet:
             if facts.records and asked not in ("auto", found):
                 raise RecordError(f"{file.name} has {option} {found!r}, not {asked!r}. Leave {option}= out.")
         for damage in facts.damage if not self._allow_damage else ():
-            if self.verify or not damage.cause.endswith(
-                "data fails its checksum" if damage.lost else "stream fails its checksum"
-            ):
+            if self.verify or not damage.is_only_a_checksum:
                 raise CorruptRecordError(f"{describe_damage(file, facts, damage)}. {DAMAGE_ADVICE}")
 
     def fingerprint(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import resource
+import threading
 import weakref
 from collections.abc import Sequence
 
@@ -23,14 +24,21 @@ _DESCRIPTOR, _ADDRESS, _SIZE, _MTIME, _PATH, _WANTS_MAP = range(6)
 _open_file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 _spare_descriptors = np.array([min(_open_file_limit // 4, 4096) if _open_file_limit > 0 else 4096], np.int64)
 _pools: weakref.WeakSet[FilePool] = weakref.WeakSet()
+_budget_lock = threading.Lock()
 
 
 def _worth_mapping(files: Sequence[FileInfo], records: int) -> bool:
-    """Data that cannot stay in memory is bound by its disk, and a map of it would only add page tables."""
-    total = sum(file.size for file in files)
+    """Whether the records are small, and the files fit what is left of the process's one budget for maps.
+
+    Data that cannot stay in memory is bound by its disk, and a map of it would only add page tables.
+    """
+    own_bytes = sum(file.size for file in files)
+    mapping = [pool for pool in list(_pools) if pool.maps_files]
+    all_files = len(files) + sum(pool.file_count for pool in mapping)
+    all_bytes = own_bytes + sum(pool.file_bytes for pool in mapping)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    fits = total <= setting("TORCHREC_IO_MAX_MAPPED_BYTES", memory // 2) and len(files) <= _MAX_MAPPED_FILES
-    return fits and total < records * _SMALL_RECORD_BYTES
+    fits = all_files <= _MAX_MAPPED_FILES and all_bytes <= setting("TORCHREC_IO_MAX_MAPPED_BYTES", memory // 2)
+    return fits and own_bytes < records * _SMALL_RECORD_BYTES
 
 
 class FilePool:
@@ -44,10 +52,13 @@ class FilePool:
         self._table[:, _SIZE] = [file.size for file in files]
         self._table[:, _MTIME] = [0 if is_url(file.path) else int(file.version) for file in files]
         self._table[:, _PATH] = offsets_of([len(path) for path in paths])[:-1]
-        self._table[:, _WANTS_MAP] = _worth_mapping(files, records)
+        self.file_count, self.file_bytes = len(files), sum(file.size for file in files)
+        with _budget_lock:
+            self.maps_files = _worth_mapping(files, records)
+            _pools.add(self)
+        self._table[:, _WANTS_MAP] = self.maps_files
         # Not at exit, when a thread may still be reading.
         weakref.finalize(self, _native.records.release_files, self._table, _spare_descriptors).atexit = False
-        _pools.add(self)
 
     def read(self, files: Array, offsets: Array, into: Spans) -> list[int]:
         """Fill `into`. Returns the rows that it could not; reading those through LocalFile tells why."""
@@ -66,8 +77,11 @@ class FilePool:
 
 
 def _release_inherited() -> None:
+    global _budget_lock
+    _budget_lock = threading.Lock()  # another thread may have held it during the fork
     for pool in _pools:
         _native.records.release_files(pool._table, _spare_descriptors)
+    _pools.clear()  # the child makes pools of its own
 
 
 os.register_at_fork(after_in_child=_release_inherited)

@@ -6,7 +6,6 @@ docs/stored-data.md has the layout. Pages are checked on first use, so opening c
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import struct
 from collections.abc import Iterable, Mapping
@@ -18,6 +17,7 @@ import numpy as np
 from ..._util.arrays import Array, Buffer
 from ...compression.deflate import fast_zlib
 from ...storage.cache import atomic_write
+from ...storage.mapping import mapped
 
 _MAGIC = b"RIOINDEX"
 _VERSION = 1
@@ -113,6 +113,6 @@ def read_array_file(path: Path) -> tuple[dict[str, Any], dict[str, CheckedArray]
     try:
         with path.open("rb") as file:
             small = os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED
-            return parse_array_file(file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return parse_array_file(file.read() if small else mapped(file))
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         raise BadIndexError from None

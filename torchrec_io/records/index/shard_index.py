@@ -8,11 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compression.pieces import Codec, Piece, Pieces
-from ...formats.container import Content, Damage, Layout
+from ...formats.container import Content, Damage, DamageKind, Layout
 from ...formats.registry import CONTAINERS
 from .array_file import BadIndexError, CheckedArray, write_array_file
 
 _BEST_RATIO = 1032  # deflate's; snappy's is lower
+# Version 1 stores a cause and no kind, so these three causes are part of the format.
+_STORED_KINDS = {
+    "its data fails its checksum": DamageKind.DATA_CHECKSUM,
+    "the gzip stream fails its checksum": DamageKind.STREAM_CHECKSUM,
+    "the zlib stream fails its checksum": DamageKind.STREAM_CHECKSUM,
+}
+
+
+def _stored_damage(record: Any, lost: Any, offset: Any, cause: Any) -> Damage:
+    return Damage(int(record), int(lost), int(offset), str(cause), _STORED_KINDS.get(cause, DamageKind.BROKEN))
 
 
 class ShardFacts(NamedTuple):
@@ -30,12 +40,15 @@ class ShardFacts(NamedTuple):
     bookkeeping: list[tuple[int, int]]
     damage: list[Damage]
 
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"damage": [damage[:4] for damage in self.damage]}
+
     @classmethod
     def from_json(cls, stored: Any) -> ShardFacts:
         try:
             facts = cls(**stored)
             bookkeeping = [(int(start), int(stop)) for start, stop in facts.bookkeeping]
-            damage = [Damage(int(record), int(lost), int(at), str(cause)) for record, lost, at, cause in facts.damage]
+            damage = [_stored_damage(*fields) for fields in facts.damage]
             edges = [0, *(edge for pair in bookkeeping for edge in pair), facts.records]
             numbers = (facts.size, facts.records, facts.stream_bytes, facts.content)
             sound = facts.format in CONTAINERS and edges == sorted(edges) and all(type(n) is int for n in numbers)
@@ -125,4 +138,4 @@ def write_index(path: Path, layout: Layout, *, format: str, size: int, version: 
         arrays["checksums"] = ("uint32", [layout.checksums])
     if layout.pieces is not None:
         arrays |= {"pieces": ("int64", [layout.pieces.table]), "windows": ("uint8", [layout.pieces.windows])}
-    write_array_file(path, facts._asdict(), arrays)
+    write_array_file(path, facts.to_json(), arrays)

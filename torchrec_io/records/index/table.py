@@ -67,6 +67,6 @@ def open_table(name: str, files: Sequence[FileInfo], catalog: Catalog, *, rebuil
         arrays = {"offsets": ("int64", (catalog.index(file).offsets() for file in files))}
         if any(facts.format == chunked.NAME for facts in shards):
             arrays["checksums"] = ("uint32", (np.append(catalog.index(file).checksums(), 0) for file in files))
-        write_array_file(paths[-1], {"shards": [facts._asdict() for facts in shards]}, arrays)
+        write_array_file(paths[-1], {"shards": [facts.to_json() for facts in shards]}, arrays)
         remove_older_than(paths[-1].parent, "*.riotable", days=_UNUSED_DAYS)
         return Table(paths[-1], files)
