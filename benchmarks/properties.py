@@ -54,7 +54,7 @@ def in_new_process(*arguments):
 def child(source, kind, order):
     """The first batch's delay, an epoch's time, and the peak of private memory."""
     (
-        importlib.import_module("torchrec_io.pytorch.stream"),
+        importlib.import_module("torchrec_io.pytorch.iterable"),
         importlib.import_module("torchrec_io.pytorch.loader"),
         transform(kind),
     )
@@ -141,7 +141,7 @@ def formats(options):
     for kind in ("table", "photos"):
         names = [kind, f"{kind}-mxnet", f"{kind}-chunked", f"{kind}-snappy"]
         loaders = [loader_for(make(options.data, name), kind) for name in names]
-        shards = loaders[-1].stream._reader.shards
+        shards = loaders[-1].stream._shard_set
 
         def decompress(shard, shards=shards):
             stream, out = shards.stream(shard), np.empty(4 << 20, np.uint8).data
@@ -261,7 +261,7 @@ def amplification(options):
         loader = loader_for(make(options.data, workload), kind_of(workload))
         totals.clear()
         epoch_of(loader)()
-        shards, (fetched, inflated) = loader.stream._reader.shards, np.sum(totals, axis=0)
+        shards, (fetched, inflated) = loader.stream._shard_set, np.sum(totals, axis=0)
         print(
             f"{workload}: an epoch reads {fetched / sum(file.size for file in shards.files):.2f}x and inflates "
             f"{inflated / shards.stream_bytes:.2f}x the data"

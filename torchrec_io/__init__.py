@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from .features.specs import Bytes, Float, Image, Int64, Raw, RecordNumber, TensorProto, Text, Valid
     from .inspection.preview import show
     from .pytorch.collation import Padded, Ragged
+    from .pytorch.iterable import IterableRecordDataset
     from .pytorch.loader import RecordLoader
     from .pytorch.map_style import RecordDataset
     from .pytorch.mixture import mix
-    from .pytorch.stream import IterableRecordDataset
     from .pytorch.tfds_datasets import from_tfds
     from .writing.converting import convert_records, convert_samples
     from .writing.image_files import convert_image_folders, convert_labeled_images
@@ -28,7 +28,7 @@ _MODULES = {
     "pytorch.collation": ("Padded", "Ragged"),
     "pytorch.map_style": ("RecordDataset",),
     "pytorch.mixture": ("mix",),
-    "pytorch.stream": ("IterableRecordDataset",),
+    "pytorch.iterable": ("IterableRecordDataset",),
     "pytorch.tfds_datasets": ("from_tfds",),
     "errors": ("CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
     "inspection.preview": ("show",),

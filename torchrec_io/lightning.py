@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from .features.spec_text import with_specs_parsed
 from .features.specs import Valid
 from .order.state import StateError
+from .pytorch.iterable import IterableRecordDataset
 from .pytorch.loader import RecordLoader
-from .pytorch.stream import IterableRecordDataset
+from .pytorch.stream import core_of
 
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
     from pytorch_lightning import LightningDataModule  # its Trainer takes no class of the other package
@@ -114,7 +115,7 @@ class RecordDataModule(LightningDataModule):
 
     def _global_batch_size(self) -> int:
         assert self._train_loader is not None
-        return self.batch_size * self._train_loader.stream._placement().world_size
+        return self.batch_size * core_of(self._train_loader.stream).ranks.placement().world_size
 
     def state_dict(self) -> dict[str, Any]:
         if self._train_loader is None or self.trainer is None:

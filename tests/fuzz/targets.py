@@ -28,7 +28,8 @@ from torchrec_io.payloads.stored import Key, Kind, stored_features
 from torchrec_io.payloads.tensor_proto import decode_tensor, encode_tensor
 from torchrec_io.records.index.array_file import CheckedArray
 from torchrec_io.records.payloads import Payloads
-from torchrec_io.records.reads import column_reader, read_payloads
+from torchrec_io.records.reads import read_payloads
+from torchrec_io.records.shard_records import ShardRecords
 from torchrec_io.records.shard_set import ShardSet
 
 FORMATS = [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("mxnet", None)]
@@ -63,8 +64,7 @@ SHARDS = [written(*pair) for pair in FORMATS]
 def read_all(path, **options):
     shards = ShardSet.open(path / "a", index_dir=path / "cache", allow_damage=True, hide_bookkeeping=True, **options)
     numbers = np.arange(min(shards.num_records, 50))
-    if column_reader(shards, numbers):
-        Parser([Field(Key("a"), Kind.INT64, 1)]).parse_from_files(shards, numbers)
+    Parser([Field(Key("a"), Kind.INT64, 1)]).read_and_parse(ShardRecords(shards), numbers)
     payloads = read_payloads(shards, numbers)
     return payloads.take(~np.isin(numbers, list(payloads.damage))).spans.strings()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,3 +17,12 @@ def offsets_of(sizes: Array | Sequence[int]) -> Array:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
+
+
+def split_by_size(sizes: Array, most: int) -> Iterator[slice]:
+    """Consecutive runs of items. Only a run of one item can exceed `most`."""
+    offsets, start = offsets_of(sizes), 0
+    while start < len(sizes):
+        stop = max(int(offsets.searchsorted(offsets[start] + most, "right")) - 1, start + 1)
+        yield slice(start, stop)
+        start = stop

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import sys
 import threading
@@ -14,7 +15,7 @@ import numpy as np
 from .arrays import Array
 
 _SMALLEST_BYTES, _KEPT = 32 << 10, 8
-_SMALLEST_COPY, _LARGEST_COPY = 128 << 10, 4 << 20
+_SMALLEST_SHARED, _LARGEST_SHARED = 128 << 10, 8 << 20
 
 
 def returnable(size: int) -> Array:
@@ -62,12 +63,12 @@ class Recycler:
             self._lock.release()
 
 
-_for_copies = Recycler()
+_shared = Recycler()
 
 
-def copy_of_rows(array: Array, rows: Array) -> Array:
-    """`array[rows]`, for rows that are in range."""
-    if not _SMALLEST_COPY <= len(rows) * array[:1].nbytes <= _LARGEST_COPY:
-        return array[rows]
-    out = _for_copies.empty(len(rows) * array[0].size, array.dtype).reshape(len(rows), *array.shape[1:])
-    return array.take(rows, 0, out, "clip")
+def empty_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`np.empty`, from recycled memory at the sizes where malloc would fault each page in again."""
+    count = math.prod(shape)
+    if not _SMALLEST_SHARED <= count * dtype.itemsize <= _LARGEST_SHARED:
+        return np.empty(shape, dtype)
+    return _shared.empty(count, dtype).reshape(shape)

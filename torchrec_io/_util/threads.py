@@ -18,12 +18,24 @@ Result = TypeVar("Result")
 REMOTE_THREADS = 48  # they wait on the network, so the cores do not limit them
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):  # a container's quota; "max" means none
+def allowed_cores(pid: int = 0) -> int:
+    """Those that a process may run on; by default, this one."""
+    try:
+        return len(os.sched_getaffinity(pid))
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
+
+
+def core_quota() -> int | None:
+    """A container's, for all its processes together."""
+    with contextlib.suppress(OSError, ValueError):  # "max" means none
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+        return math.ceil(int(quota) / int(period))
+    return None
+
+
+def usable_cores() -> int:
+    return min(allowed_cores(), core_quota() or allowed_cores())
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

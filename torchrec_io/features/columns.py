@@ -1,34 +1,56 @@
-"""One feature of many records."""
+"""The features of many records, as columns with one row for each."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, offsets_of
+from .._util.recycling import empty_array
 
 FeaturePath: TypeAlias = tuple[str, ...]  # of a feature in a nested sample; () is the sample itself
+Rows: TypeAlias = slice | Array  # a slice has a start and a stop, and what it takes shares the column's memory
 
 
 class Pixels(np.ndarray):
-    """Marks an array as an image where no rule can, inside a nested value."""
+    """Marks an array as an image."""
+
+
+class Final(NamedTuple):
+    """A result of the user's code, to be handed on as it is."""
+
+    value: Any
 
 
 class Dense(NamedTuple):
-    array: Array  # one row for each record
+    array: Array
 
     def row(self, row: int) -> Any:
         return self.array[row, ...].copy()
 
+    def take(self, rows: Rows) -> Dense:
+        return Dense(self.array[rows])
+
 
 class Jagged(NamedTuple):
     values: Array
-    offsets: Array
+    offsets: Array  # from 0 to len(values)
 
     def row(self, row: int) -> Any:
         return self.values[self.offsets[row] : self.offsets[row + 1]].copy()
+
+    def take(self, rows: Rows) -> Jagged:
+        if isinstance(rows, slice):
+            edges = self.offsets[rows.start : rows.stop + 1]
+            return Jagged(self.values[edges[0] : edges[-1]], edges - edges[0])
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = offsets_of(lengths)
+        shifts = np.repeat(starts - offsets[:-1], lengths)
+        return Jagged(self.values[np.arange(offsets[-1]) + shifts], offsets)
 
 
 class Objects(NamedTuple):
@@ -37,19 +59,82 @@ class Objects(NamedTuple):
     def row(self, row: int) -> Any:
         return self.items[row]
 
+    def take(self, rows: Rows) -> Objects:
+        if isinstance(rows, slice):
+            return Objects(self.items[rows])
+        return Objects([self.items[row] for row in rows.tolist()])
+
 
 Column: TypeAlias = Dense | Jagged | Objects
 
 
+class Columns(NamedTuple):
+    by_path: dict[FeaturePath, Column]
+    size: int
+
+    def row(self, row: int) -> Any:
+        return nest({path: column.row(row) for path, column in self.by_path.items()})
+
+    def take(self, rows: Rows) -> Columns:
+        size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        return Columns({path: column.take(rows) for path, column in self.by_path.items()}, size)
+
+
+def concat(parts: Sequence[Columns], places: Sequence[Array] | None = None) -> Columns:
+    """The rows of all parts: end to end, or each at its place in `places`, which together fill the result."""
+    if len(parts) == 1 and places is None:
+        return parts[0]
+    edges = offsets_of([part.size for part in parts]).tolist()
+    places = places or [np.arange(start, stop) for start, stop in itertools.pairwise(edges)]
+    size, paths = edges[-1], parts[0].by_path.keys()
+    if any(part.by_path.keys() != paths for part in parts):
+        return Columns({(): _concat_objects(parts, places, size)}, size)
+    return Columns({path: _concat_column([part.by_path[path] for part in parts], places, size) for path in paths}, size)
+
+
+def _have_like_rows(arrays: Iterable[Array]) -> bool:
+    return len({(type(array), array.dtype, array.shape[1:]) for array in arrays}) == 1
+
+
+def _concat_column(parts: list[Any], places: Sequence[Array], size: int) -> Column:
+    kinds = set(map(type, parts))
+    if kinds == {Dense} and _have_like_rows(part.array for part in parts):
+        first = parts[0].array
+        array = empty_array((size, *first.shape[1:]), first.dtype)
+        for part, rows in zip(parts, places, strict=True):
+            array[rows] = part.array
+        return Dense(array.view(type(first)))
+    if kinds == {Jagged} and _have_like_rows(part.values for part in parts):
+        values = np.concatenate([part.values for part in parts]).view(parts[0].values.dtype)
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return Jagged(values, offsets_of(lengths)).take(np.argsort(np.concatenate(places)))
+    return _concat_objects(parts, places, size)
+
+
+def _concat_objects(parts: Sequence[Column | Columns], places: Sequence[Array], size: int) -> Objects:
+    items: list[Any] = [None] * size
+    for part, rows in zip(parts, places, strict=True):
+        for row, place in enumerate(rows.tolist()):
+            items[place] = part.row(row)
+    return Objects(items)
+
+
 class Rule(NamedTuple):
-    """How a feature's values become tensors and batches."""
+    """How a feature's values become a batch."""
 
     variable_axis: int | None = None
     pad_value: float = 0
     max_length: int | None = None
     ragged: str = "pad"
-    image: bool = False
     inferred: bool = False  # no spec said whether lengths vary: stack equal ones, pad the others
+
+
+class Rules(NamedTuple):
+    by_path: Mapping[FeaturePath, Rule] = {}
+    other: Rule = Rule()
+
+    def at(self, path: FeaturePath) -> Rule:
+        return self.by_path.get(path, self.other)
 
 
 def split(items: Any, offsets: Array) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,31 +23,34 @@ from ..payloads.stored import Key, Kind
 from ..payloads.tensor_proto import decode_tensor
 from ..records.payloads import Payloads
 from . import specs
-from .columns import Column, Dense, Jagged, Objects, Rule, split
-from .parsing import ABSENT, Field, RowError, Stored, missing_error, row_error
+from .columns import Column, Dense, Jagged, Objects, Pixels, Rule, split
+from .footprint import Footprint
+from .parsing import ABSENT, Field, MissingFeatureError, RowError, Stored, row_error
+
+_OBJECT_BYTES = 64  # what Python adds to a string
 
 
 @dataclass
 class Context:
+    """The records that are being decoded."""
+
     numbers: Array
-    read_payloads: Callable[[], Payloads]
     valid: Array
-    make_seeds: Callable[[], Array]
-    stored: list[Stored] | None = None  # if parsed straight from the files; only an error then needs the payloads
+    seeds: Array
+    payloads: Payloads | None = None  # None where they were read and parsed in one go
     bad_images: dict[int, str] = dataclasses.field(default_factory=dict)  # by row
 
-    @property
-    def payloads(self) -> Payloads:
-        return self.read_payloads()
-
-    def seeds(self, name: str) -> Array:
+    def seeds_for(self, name: str) -> Array:
         """One for each record. Features draw independently."""
-        return random_bits(self.make_seeds(), np.array([derive_key(Use.FEATURE, name)], np.uint64))
+        return random_bits(self.seeds, np.array([derive_key(Use.FEATURE, name)], np.uint64))
 
 
 class Decoder:
     fields: Sequence[Field] = ()
     rule = Rule()
+    footprint = Footprint(inflates=True)
+    form: str | None = None  # what its values are, where that is known before they are decoded
+    is_random = needs_payloads = False
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         """Raises RowError."""
@@ -55,11 +58,15 @@ class Decoder:
 
 
 class _RecordNumber(Decoder):
+    footprint, form = Footprint(8), "int64 of shape ()"
+
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Dense(context.numbers.copy())
 
 
 class _Valid(Decoder):
+    footprint, form = Footprint(1), "bool of shape ()"
+
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Dense(context.valid.copy())
 
@@ -103,7 +110,7 @@ class _StoredDecoder(Decoder):
         # Where the length varies, a null is an empty list.
         lacking = np.flatnonzero(stored.counts == ABSENT if self._variable else stored.counts < 0)
         if len(lacking):
-            raise missing_error(context.payloads, int(lacking[0]), field.key)
+            raise MissingFeatureError(int(lacking[0]), field.key)
         return lacking
 
     def _group(self, stored: Stored, field: Field) -> _Grouped:
@@ -126,6 +133,22 @@ class _StoredDecoder(Decoder):
 def _array_rule(spec: specs.ArraySpec, shape: tuple[Any, ...]) -> Rule:
     axes = [axis for axis, size in enumerate((None, *shape) if spec.sequence else shape) if not isinstance(size, int)]
     return Rule(axes[0] if len(axes) == 1 else None, spec.pad_value, spec.max_length, spec.ragged)
+
+
+def _array_form(spec: specs.NumberSpec | specs.Raw, shape: tuple[Any, ...]) -> str:
+    sizes = tuple(size if isinstance(size, int) else None for size in (None,) * spec.sequence + shape)
+    return f"{spec.dtype} of shape {sizes}"
+
+
+def _array_footprint(spec: specs.NumberSpec | specs.Raw, shape: tuple[Any, ...], growth: int) -> Footprint:
+    """`growth` is the most bytes that a stored byte becomes."""
+    sizes = [size for size in shape if isinstance(size, int)]
+    unit_bytes = math.prod(sizes) * numpy_dtype(spec.dtype).itemsize
+    if len(sizes) == len(shape) and not spec.sequence:
+        return Footprint(unit_bytes)
+    if spec.ragged == "pad" and spec.max_length is not None:
+        return Footprint(unit_bytes * spec.max_length, growth)
+    return Footprint(0, growth, pads=spec.ragged == "pad")
 
 
 def _array_default(spec: specs.NumberSpec | specs.Raw, name: str) -> Any:
@@ -158,6 +181,9 @@ class _Numbers(_StoredDecoder):
         self._stacked = isinstance(spec.key, tuple)
         self._default = _array_default(spec, name)
         self.rule = _array_rule(spec, spec.shape)
+        shape = (len(self.fields), *spec.shape) if self._stacked else spec.shape
+        growth = 2 if isinstance(spec, specs.Float) else 8  # a small integer is stored in one byte
+        self.form, self.footprint = _array_form(spec, shape), _array_footprint(spec, shape, growth)
 
     def _convert(self, stored: Stored, field: Field) -> Array:
         if stored.values.dtype == self._dtype:
@@ -199,6 +225,9 @@ class _Numbers(_StoredDecoder):
 
 class _Strings(_StoredDecoder):
     """A bytes list whose values each decode on their own."""
+
+    footprint = Footprint(_OBJECT_BYTES, growth=1)
+    form: str | None = "bytes or text"
 
     def __init__(self, spec: specs.StoredSpec, name: str, shape: tuple[int | None, ...] = ()) -> None:
         super().__init__(spec, name, Kind.BYTES, shape)
@@ -251,6 +280,8 @@ class _Text(_Strings):
 
 
 class _TensorProto(_Strings):
+    footprint, form = Footprint(inflates=True), None  # one listed value may fill a whole tensor
+
     def _decode_one(self, data: memoryview) -> Any:
         return decode_tensor(data)
 
@@ -263,12 +294,13 @@ class _Raw(_Strings):
         self.fields = [*self.fields, *(Field(Key(size), Kind.INT64, 1) for size in self._named)]
         self._default = _array_default(spec, name)
         self.rule = _array_rule(spec, spec.shape)
+        self.form, self.footprint = _array_form(spec, spec.shape), _array_footprint(spec, spec.shape, 1)
 
     def _shape_of(self, row: int, size: int, stored: Sequence[Stored], context: Context) -> list[int]:
         named = {}
         for name, column in zip(self._named, stored[1:], strict=True):
             if column.counts[row] < 0:
-                raise missing_error(context.payloads, row, Key(name))
+                raise MissingFeatureError(row, Key(name))
             named[name] = int(column.values[row])
         shape = [named.get(length, length) for length in self._sizes]
         known = [length for length in shape if length is not None]
@@ -301,16 +333,26 @@ class _Raw(_Strings):
 
 
 class ImageDecoder(_Strings):
+    footprint = Footprint(inflates=True)
+
     def __init__(self, spec: specs.Image, name: str, operations: Sequence[Operation]) -> None:
         super().__init__(spec, name, spec.shape)
         self._mode, self._as_pil, self._operations = spec.mode, spec.output == "pil", operations
-        self.rule = Rule(image=True)
+        self.form = "a PIL image" if self._as_pil else None
+        self.is_random = any(operation.random for operation in operations)
+        self._default = _as_pixels(self._default)
 
     def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
-        seeds = context.seeds(self.name)[rows] if any(operation.random for operation in self._operations) else None
+        seeds = context.seeds_for(self.name)[rows] if self.is_random else None
         images, failures = decode_images(strings, self._mode, self._as_pil, self._operations, seeds)
         note_bad_images(failures, rows, self.fields[0].key.name, context)
-        return images
+        return _as_pixels(images)
+
+
+def _as_pixels(images: Any) -> Any:
+    if type(images) is list:
+        return list(map(_as_pixels, images))
+    return images.view(Pixels) if isinstance(images, np.ndarray) else images
 
 
 def note_bad_images(failures: dict[int, Exception], rows: Array, key: str, context: Context) -> None:

@@ -20,8 +20,7 @@ from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, Values, describe_values, kind_of, stored_features
 from ..payloads.tensor_proto import looks_like_tensor
 from ..records.payloads import Payloads
-from ..records.reads import column_reader
-from ..records.shard_set import ShardSet
+from ..records.protocol import Records
 
 ABSENT, NO_KIND = -1, -2
 _DTYPES = {Kind.BYTES: np.dtype((np.int64, 2)), Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}
@@ -49,6 +48,14 @@ class RowError(Exception):
         self.row, self.problem, self.advice, self.kind = int(row), problem, advice, kind
 
 
+class MissingFeatureError(RowError):
+    """`missing_error` words it, from what the record does hold."""
+
+    def __init__(self, row: int, key: Key) -> None:
+        super().__init__(row, f"no feature {key.name!r}")
+        self.key = key
+
+
 class Parser:
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = list(fields)
@@ -60,7 +67,7 @@ class Parser:
             passes[-1][field.key] = index
         self._passes = [[_native_field(self.fields[index]) for index in part.values()] for part in passes if part]
         self._recyclers = [Recycler() for _ in fields]
-        self._only_fixed_numbers = len(self._passes) == 1 and all(
+        self.only_fixed_numbers = len(self._passes) == 1 and all(
             kind != Kind.BYTES and width >= 0 for _, kind, width in fields
         )
 
@@ -69,12 +76,12 @@ class Parser:
         columns = self.parse_natively(payloads)
         return parse_in_python(payloads, self.fields) if columns is None else columns
 
-    def parse_from_files(self, shards: ShardSet, numbers: Array) -> list[Stored] | None:
+    def read_and_parse(self, records: Records, numbers: Array) -> list[Stored] | None:
         """The fastest way, for fixed numbers of numbers. None if it does not apply, or meets anything unusual."""
-        fill = column_reader(shards, numbers) if self._only_fixed_numbers else None
-        return (
-            None if fill is None else _fill_natively(fill, len(numbers), b"", self._passes[0], self._recyclers, False)
-        )
+        fill = records.column_reader(numbers) if self.only_fixed_numbers else None
+        if fill is None:
+            return None
+        return _fill_natively(fill, len(numbers), b"", self._passes[0], self._recyclers, False)
 
     def parse_natively(self, payloads: Payloads, *, no_other_keys: bool = False) -> list[Stored] | None:
         if not _native.records:
@@ -82,16 +89,9 @@ class Parser:
         columns: list[Stored] = []
         fill = functools.partial(_native.records.parse_columns, *payloads.spans, payloads.contents)
         for fields in self._passes:
-            if (
-                parsed := _fill_natively(
-                    fill,
-                    len(payloads.numbers),
-                    payloads.spans.data,
-                    fields,
-                    self._recyclers[len(columns) :],
-                    no_other_keys,
-                )
-            ) is None:
+            rows, recyclers = len(payloads.numbers), self._recyclers[len(columns) :]
+            parsed = _fill_natively(fill, rows, payloads.spans.data, fields, recyclers, no_other_keys)
+            if parsed is None:
                 return None
             columns += parsed
         return columns

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from .. import _native
 from .._util.arrays import offsets_of
@@ -14,10 +12,11 @@ from ..images.geometry import Operation
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, describe_record, kind_of
 from ..records.payloads import Payloads
-from ..records.shard_set import ShardSet
-from .columns import Column, FeaturePath, Jagged, Objects, Rule, split
+from ..records.protocol import Records
+from .columns import Column, Columns, FeaturePath, Jagged, Objects, Rule, Rules, split
 from .decoders import Context, decoder_for
-from .parsing import Field, Parser, RowError, features_of, row_error
+from .footprint import Footprint
+from .parsing import Field, MissingFeatureError, Parser, RowError, Stored, features_of, missing_error, row_error
 
 
 def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:
@@ -33,29 +32,57 @@ def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[F
 class Schema:
     """This one gives each payload unparsed."""
 
-    rules: Mapping[FeaturePath, Rule] = {}
-    other_rule = Rule()
-    parser: Parser | None = None
+    rules = Rules()
+    footprint = Footprint(growth=1)
+    forms: Mapping[FeaturePath, str | None] = {}
+    is_random = can_read_directly = False
 
-    def decode(self, context: Context) -> dict[FeaturePath, Column]:
-        """Raises RowError."""
-        return {(): Objects(context.payloads.spans.strings())}
+    def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
+        """`describe` says where a record is, for an error."""
+        assert context.payloads
+        try:
+            return Columns(self._columns(context, context.payloads), len(context.numbers))
+        except RowError as error:
+            raise _worded(error, context.payloads, describe) from None
+
+    def read_directly(self, records: Records, context: Context) -> Columns | None:
+        """Without the payloads. None at anything unusual, which `decode` then deals with."""
+        return None
+
+    def _columns(self, context: Context, payloads: Payloads) -> dict[FeaturePath, Column]:
+        return {(): Objects(payloads.spans.strings())}
 
 
 class SpecSchema(Schema):
-    parser: Parser
-
     def __init__(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, Sequence[Operation]]) -> None:
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
         self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path, ())) for path, spec in specs.items()}
-        self.parser = Parser([field for decoder in self._decoders.values() for field in decoder.fields])
-        self.rules = {path: decoder.rule for path, decoder in self._decoders.items()}
+        decoders = self._decoders.values()
+        self._parser = Parser([field for decoder in decoders for field in decoder.fields])
+        self.rules = Rules({path: decoder.rule for path, decoder in self._decoders.items()})
+        self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
+        self.footprint = Footprint.of_all(decoder.footprint for decoder in decoders)
+        self.is_random = any(decoder.is_random for decoder in decoders)
+        needs_payloads = any(decoder.needs_payloads for decoder in decoders)
+        self.can_read_directly = self._parser.only_fixed_numbers and not needs_payloads
 
-    def decode(self, context: Context) -> dict[FeaturePath, Column]:
-        stored, columns, at = context.stored or self.parser.parse(context.payloads), {}, 0
+    def read_directly(self, records: Records, context: Context) -> Columns | None:
+        stored = self._parser.read_and_parse(records, context.numbers)
+        try:
+            return Columns(self._build(stored, context), len(context.numbers)) if stored else None
+        except RowError:
+            return None
+
+    def _columns(self, context: Context, payloads: Payloads) -> dict[FeaturePath, Column]:
+        return self._build(self._parser.parse(payloads), context)
+
+    def _build(self, stored: list[Stored], context: Context) -> dict[FeaturePath, Column]:
+        columns, start = {}, 0
         for path, decoder in self._decoders.items():
-            columns[path] = decoder.build(stored[at : (at := at + len(decoder.fields))], context)
+            stop = start + len(decoder.fields)
+            columns[path] = decoder.build(stored[start:stop], context)
+            start = stop
         return columns
 
 
@@ -74,10 +101,10 @@ def as_stored(features: Mapping[Key, Any]) -> dict[str, Any]:
 class OpenSchema(Schema):
     """Every feature, as stored."""
 
-    other_rule = Rule(inferred=True)
+    rules = Rules({}, Rule(inferred=True))
+    footprint = Footprint(growth=8, pads=True)
 
-    def decode(self, context: Context) -> dict[FeaturePath, Column]:
-        payloads = context.payloads
+    def _columns(self, context: Context, payloads: Payloads) -> dict[FeaturePath, Column]:
         records: list[dict[str, Any]] = []
         try:
             if _native.records and len(payloads.numbers) > 1 and (columns := _like_the_first(payloads)):
@@ -107,27 +134,12 @@ def _like_the_first(payloads: Payloads) -> dict[FeaturePath, Column] | None:
     return columns
 
 
-def decode_payloads(schema: Schema, context: Context, shards: ShardSet) -> dict[FeaturePath, Column]:
+def _worded(error: RowError, payloads: Payloads, describe: Callable[[int], str]) -> Exception:
     try:
-        return schema.decode(context)
-    except RowError as error:
-        try:
-            holdings = "" if error.kind else describe_record(features_of(context.payloads, error.row))
-        except (BadPayloadError, LimitError):
-            holdings = ""
-        lines = [
-            f"{shards.describe(int(context.payloads.numbers[error.row]))}: {error.problem}.",
-            holdings,
-            error.advice,
-        ]
-        raise (error.kind or FeatureError)("\n".join(filter(None, lines))) from None
-
-
-def plain_context(payloads: Payloads) -> Context:
-    """For decoding outside any epoch."""
-    return Context(
-        payloads.numbers,
-        lambda: payloads,
-        np.ones(len(payloads.numbers), bool),
-        lambda: payloads.numbers.astype(np.uint64),
-    )
+        if isinstance(error, MissingFeatureError):
+            error = missing_error(payloads, error.row, error.key)
+        holdings = "" if error.kind else describe_record(features_of(payloads, error.row))
+    except (BadPayloadError, LimitError):
+        holdings = ""
+    lines = [f"{describe(int(payloads.numbers[error.row]))}: {error.problem}.", holdings, error.advice]
+    return (error.kind or FeatureError)("\n".join(filter(None, lines)))

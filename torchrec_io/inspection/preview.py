@@ -16,11 +16,14 @@ import numpy as np
 from .._util.arrays import Array
 from ..errors import FeatureError, ImageError, printable
 from ..features.encoding import as_array, is_array, is_pil_image
-from ..features.schema import SpecSchema, decode_payloads, flatten, plain_context
+from ..features.schema import SpecSchema, flatten
 from ..features.specs import Bytes, Image
 from ..formats.sniffing import image_format
 from ..images import pillow
-from ..records.reads import read_payloads
+from ..pipeline.driver import read_records
+from ..pipeline.source import Source
+from ..records.selection import Selection
+from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
 from ..storage.files import find_file, read
 from .survey import Survey
@@ -45,9 +48,11 @@ def _samples_of_shards(shards: ShardSet, count: int) -> list[dict[str, Any]]:
     }
     if not specs:
         raise FeatureError(f"{shards.files[0].name} has no features to show.")
-    schema = SpecSchema({(name,): spec for name, spec in specs.items()}, {})
-    columns = decode_payloads(schema, plain_context(read_payloads(shards, numbers)), shards)
-    return [{path[0]: column.row(row) for path, column in columns.items()} for row in range(len(numbers))]
+    source = Source(
+        ShardRecords(shards), Selection(numbers), SpecSchema({(name,): spec for name, spec in specs.items()}, {})
+    )
+    columns = read_records(source, numbers, np.zeros(len(numbers), np.uint64))
+    return [columns.row(row) for row in range(len(numbers))]
 
 
 def _saved_class_names(shards: ShardSet) -> Sequence[str]:

@@ -24,14 +24,27 @@ def quotas_of(weights: Sequence[float]) -> tuple[int, ...]:
     return tuple(quotas)
 
 
+@functools.lru_cache(4)
+def _evenly_spread(quotas: tuple[int, ...]) -> Array:
+    """Each slot's source, before the groups are shuffled."""
+    times = np.concatenate([((2 * np.arange(quota) + 1) << 40) // max(2 * quota, 1) for quota in quotas])
+    sources = np.arange(len(quotas), dtype=np.min_scalar_type(len(quotas)))  # narrow types sort by radix
+    return np.repeat(sources, quotas)[np.argsort(times, kind="stable")]
+
+
+def _shuffled_within_groups(key: int) -> Array:
+    slots = np.arange(_PERIOD, dtype=np.uint64)
+    # Noise above and the slot below, so that one sort of each group gives its slots. The filler sorts last.
+    ranked = np.full(_PERIOD + -_PERIOD % _GROUP, 2**64 - 1, np.uint64)
+    ranked[:_PERIOD] = random_bits(key, slots) & np.uint64(0xFFFFFFFF << 32) | slots
+    ranked.reshape(-1, _GROUP).sort(axis=1)
+    return ranked[:_PERIOD].astype(np.uint32)
+
+
 class Pattern:
     def __init__(self, quotas: tuple[int, ...], key: int) -> None:
         self._quotas = np.array(quotas)
-        evenly = np.concatenate([((2 * np.arange(quota) + 1) << 40) // max(2 * quota, 1) for quota in quotas])
-        sources = np.repeat(np.arange(len(quotas)), quotas)[np.argsort(evenly, kind="stable")]
-        slots = np.arange(_PERIOD)
-        noise = (random_bits(key, slots) >> np.uint64(32)).astype(np.int64)
-        self._sources = sources[np.argsort(slots // _GROUP << 32 | noise, kind="stable")].astype(np.int32)
+        self._sources = _evenly_spread(quotas)[_shuffled_within_groups(key)]
         self._turns = np.empty(_PERIOD, np.int32)
         self._turns[np.argsort(self._sources, kind="stable")] = np.concatenate([np.arange(quota) for quota in quotas])
 

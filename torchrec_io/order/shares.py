@@ -138,7 +138,7 @@ class BlockShare:
     """
 
     def __init__(self, order: Order, epoch: int, history: History, placement: Placement) -> None:
-        self._order, self._epoch = order, epoch
+        self._order, self._epoch, self.window_records = order, epoch, order.window_records
         self._first_world = history[0][0] if history else placement.world_size
         taken = 0
         if history and history[-1][0] == placement.world_size:

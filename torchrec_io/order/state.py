@@ -21,6 +21,9 @@ class Cursor(NamedTuple):
     history: History
     orders: tuple[Order, ...]  # one for each source
 
+    def start_of(self, epoch: int) -> Cursor:
+        return Cursor(epoch, (), self.orders)
+
 
 class SourceIdentity(NamedTuple):
     fingerprint: str

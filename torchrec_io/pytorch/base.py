@@ -1,26 +1,30 @@
-"""What both datasets offer: `num_records`, `column`, `select` and `collate`."""
+"""What both datasets offer: `num_records`, `shards`, `column`, `select` and `collate`."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._util.arrays import Array, offsets_of
 from .._util.threads import ordered_map, usable_cores
-from ..features.columns import Dense
+from ..features.columns import Dense, Pixels, Rules
+from ..features.schema import SpecSchema
 from ..inspection.survey import first_kind
 from ..payloads.dtypes import bfloat16_to_float32, name_of
+from ..pipeline.driver import read_records
+from ..pipeline.source import Source
 from ..records.patterns import Paths
 from ..records.reads import in_parts
 from ..records.selection import Selection
+from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
 from ..storage.files import public_url
-from .collation import collate_samples
-from .handover import ready_to_send
-from .reader import Reader
+from .collation import Collating
+from .epoch_state import HasEpochStates
+from .transforms import divide_work, specs_in
 
 Self = TypeVar("Self", bound="DatasetBase")
 
@@ -39,56 +43,43 @@ def shallow_copy(original: Any) -> Any:
     return duplicate
 
 
-class DatasetBase:
+class DatasetBase(Collating, HasEpochStates):
     class_names: Mapping[str, list[str]] = {}  # by feature; from_tfds fills it
 
     def _open(
         self,
-        source: Paths | ShardSet,
+        paths: Paths | ShardSet,
         features: Any,
         transform: Any,
         *,
-        format: str,
-        compression: str | None,
-        verify: bool,
-        index_dir: str | os.PathLike[str] | None,
-        storage_options: Mapping[str, Any] | None,
-        allow_damage: bool = False,
+        seeded: bool,
+        **options: Any,
     ) -> None:
-        if not isinstance(source, ShardSet):
-            source = ShardSet.open(
-                source,
-                format=format,
-                compression=compression,
-                index_dir=index_dir,
-                storage_options=storage_options,
-                verify=verify,
-                allow_damage=allow_damage,
-                hide_bookkeeping=not callable(features),
-            )
-        self._reader = Reader(source, features, transform)
-        self._selection = Selection(range(source.num_records))
+        if not isinstance(paths, ShardSet):
+            paths = ShardSet.open(paths, hide_bookkeeping=not callable(features), **options)
+        self._shard_set, self._features = paths, features
+        records = ShardRecords(paths)
+        schema, user_code = divide_work(records, features, transform, seeded=seeded)
+        self._source = Source(records, Selection(range(len(records))), schema, user_code)
+
+    def _rules(self) -> Rules:
+        return self._source.schema.rules
 
     @property
     def num_records(self) -> int:
         """The records on all ranks together."""
-        return len(self._selection)
+        return len(self._source.selection)
 
     @property
     def shards(self) -> list[Shard]:
         """The source's files in order. `select` does not change them."""
-        shards = self._reader.shards
-        edges = offsets_of(shards.counts).tolist()
-        return [Shard(public_url(file.path), range(edges[at], edges[at + 1])) for at, file in enumerate(shards.files)]
-
-    def collate(self, samples: Sequence[Any]) -> Any:
-        """A `collate_fn`. It pads variable lengths, and leaves as a list whatever cannot be stacked."""
-        return ready_to_send(collate_samples(samples, self._reader.rules))
+        files, edges = self._shard_set.files, offsets_of(self._shard_set.counts).tolist()
+        return [Shard(public_url(file.path), range(edges[at], edges[at + 1])) for at, file in enumerate(files)]
 
     def select(self: Self, records: Any) -> Self:
         """A view of some records, given as numbers within this dataset, a slice, or a mask of booleans."""
         view = shallow_copy(self)
-        view._selection = self._selection.select(records)
+        view._source = dataclasses.replace(self._source, selection=self._source.selection.select(records))
         return view
 
     def column(self, name: str) -> Array:
@@ -96,28 +87,32 @@ class DatasetBase:
 
         Text, bytes and values of differing shapes give an array of objects.
         """
-        shards = self._reader.shards
-        spec = {"/".join(path): spec for path, spec in self._reader.specs.items()}.get(name)
-        reader = Reader(shards, {name: spec or first_kind(shards, self._selection.numbers, name)}, None)
+        selection = self._source.selection
+        spec = {"/".join(path): spec for path, spec in specs_in(self._features).items()}.get(name)
+        schema = SpecSchema({(name,): spec or first_kind(self._shard_set, selection.numbers, name)}, {})
+        source = Source(self._source.records, selection, schema)
 
         def read(numbers: Array) -> Array:
-            decoded = reader.decode(numbers, np.ones(len(numbers), bool), lambda numbers: numbers.astype(np.uint64))
-            if decoded.damage:
-                raise decoded.damage[min(decoded.damage)]
-            column = decoded.batch.columns[name,]
-            if isinstance(column, Dense):
-                return bfloat16_to_float32(column.array) if name_of(column.array) == "bfloat16" else column.array
-            return np.fromiter(map(column.row, range(len(numbers))), object, len(numbers))
+            column = read_records(source, numbers, numbers.astype(np.uint64)).by_path[name,]
+            if not isinstance(column, Dense):
+                rows = (_unmarked(column.row(row)) for row in range(len(numbers)))
+                return np.fromiter(rows, object, len(numbers))
+            return bfloat16_to_float32(column.array) if name_of(column.array) == "bfloat16" else _unmarked(column.array)
 
         # In stored order, so that compressed shards are inflated once whatever the selection's order.
-        ordered, places = self._selection.sorted_with_places()
-        parts = list(ordered_map(read, in_parts(shards, ordered.numbers), usable_cores())) or [
-            read(np.zeros(0, np.int64))
-        ]
+        ordered, places = selection.sorted_with_places()
+        groups = in_parts(self._shard_set, ordered.numbers) if len(selection) else [np.zeros(0, np.int64)]
+        parts = list(ordered_map(read, groups, usable_cores()))
         if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
             parts = [np.fromiter(part, object, len(part)) for part in parts]
         values = np.concatenate(parts) if spec else _simplest(np.concatenate(parts))
         return values if places is None else values[places]
+
+
+def _unmarked(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_unmarked, value))
+    return np.asarray(value) if isinstance(value, Pixels) else value
 
 
 def _simplest(rows: Array) -> Array:

@@ -1,98 +1,74 @@
-"""Runs a RecordLoader's jobs, on threads or in workers, and hands their batches on in order."""
+"""A job's way to a RecordLoader's batches, in two halves: what any thread may run, and what runs the user's code."""
 
 from __future__ import annotations
 
-import itertools
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-from torch.utils.data import Dataset
-
+from ..features.columns import Columns
 from ..order.permutation import Use, derive_key
+from ..pipeline.assemble import Batch, assemble, cut_into_batches
+from ..pipeline.clock import USER_CODE, Clock
+from ..pipeline.decode import DecodedJob, decode_job
+from ..pipeline.fetch import FetchingJob
+from ..pipeline.plan import Plan
+from .collation import collate_columns, collate_nothing
 from .devices import pinned
-from .handover import ready_to_send
-from .iteration import Stream
-from .jobs import DecodedJob, Draw, FinishedJob, Loss, decode_job
 from .randomness import generators_preserved, seed_generators
-
-Job: TypeAlias = list[Draw]
-
-
-class Step(NamedTuple):
-    batch: Any
-    losses: list[Loss]
-    empty: bool  # every record was damaged and left out
+from .samples import sample_at, samples_of
 
 
-class Batcher(Dataset[list[Step]]):
-    """As a Dataset, it is what a worker runs: a job is its index."""
+class BatchMaker:
+    """`collate_fn` is None for our own collation."""
 
     def __init__(
         self,
-        stream: Stream,
-        batch_size: int,
+        plan: Plan,
         collate_fn: Callable[[list[Any]], Any] | None,
         batch_transform: Callable[[Any], Any] | None,
         pin: bool,
     ) -> None:
-        self._stream, self._batch_size, self._pin = stream, batch_size, pin
+        self._sources, self._rules, self._pin = plan.sources, plan.rules, pin
         self._collate_fn, self._batch_transform = collate_fn, batch_transform
-        self._user_batching = collate_fn is not None or batch_transform is not None
-        self.has_user_code = self._user_batching or any(source._reader.has_user_code for source in stream._sources)
+        self._transforms_samples = any(source.transform for source in plan.sources)
+        self._transforms_batches = collate_fn is not None or batch_transform is not None
 
-    def __getitem__(self, job: Job) -> list[Step]:
-        return [step._replace(batch=ready_to_send(step.batch)) for step in self.finish(self.decode(job))]
+    def prepare(self, job: FetchingJob, clock: Clock) -> DecodedJob | list[Batch]:
+        """As far as the job can go without the user's code."""
+        decoded = decode_job(self._sources, job, clock)
+        return decoded if self._transforms_samples else self._assemble(decoded, clock)
 
-    def decode(self, job: Job) -> DecodedJob:
-        return decode_job(self._stream._sources, job, replace=self._stream._remainder != "exact")
+    def finish(self, prepared: DecodedJob | list[Batch], clock: Clock) -> Iterator[Batch]:
+        batches = prepared if isinstance(prepared, list) else self._assemble(prepared, clock)
+        for batch in batches:
+            yield self._through_user_code(batch, clock) if self._transforms_batches and batch.is_kept else batch
 
-    def finish(self, decoded: DecodedJob) -> Iterator[Step]:
-        job = FinishedJob(self._stream._sources, decoded)
-        for start in range(0, decoded.size, self._batch_size):
-            stop = min(start + self._batch_size, decoded.size)
-            batch, rows = None, job.kept_rows(start, stop)
-            if rows and self._user_batching:
-                with generators_preserved():  # seeded by the batch's first record, which a resumed run knows too
-                    seed_generators(derive_key(Use.BATCH, job.seed_at(rows[0])))
-                    batch = (
-                        job.collated(start, stop)
-                        if self._collate_fn is None
-                        else self._collate_fn(job.samples(start, stop))
-                    )
-                    batch = batch if self._batch_transform is None else self._batch_transform(batch)
-            elif rows:
-                batch = job.collated(start, stop)
-            yield Step(pinned(batch) if self._pin else batch, job.losses(start, stop), not rows)
+    def _assemble(self, decoded: DecodedJob, clock: Clock) -> list[Batch]:
+        samples = assemble(self._sources, decoded, clock)
+        with clock.timing("assemble"):
+            batches = cut_into_batches(samples, decoded)
+            if self._collate_fn is None:
+                batches = [self._collated(batch) if batch.is_kept else batch for batch in batches]
+        return batches if self._transforms_batches else [self._pinned(batch, clock) for batch in batches]
 
+    def _collated(self, batch: Batch) -> Batch:
+        if batch.size:
+            return batch._replace(content=collate_columns(batch.content, self._rules))
+        return batch._replace(content=collate_nothing(sample_at(batch.content, 0, self._rules), self._rules))
 
-def run_on_threads(batcher: Batcher, jobs: Iterator[Job], pool: Executor | None, ahead: int) -> Iterator[Step]:
-    """The user's code stays on the calling thread: it draws from generators that the whole process shares."""
+    def _through_user_code(self, batch: Batch, clock: Clock) -> Batch:
+        content = batch.content
+        with clock.timing(USER_CODE), generators_preserved():
+            seed_generators(derive_key(Use.BATCH, batch.seed))
+            if self._collate_fn is not None:
+                assert isinstance(content, Columns)
+                content = self._collate_fn(samples_of(content, self._rules) if batch.size else [])
+            if self._batch_transform is not None:
+                content = self._batch_transform(content)
+        return self._pinned(batch._replace(content=content), clock)
 
-    def work(job: Job) -> Iterator[Step]:
-        steps = batcher.finish(batcher.decode(job))
-        return steps if batcher.has_user_code else iter(list(steps))
-
-    if pool is None:
-        yield from itertools.chain.from_iterable(map(work, jobs))
-        return
-    pending: deque[Future[Iterator[Step]]] = deque()
-    while True:
-        pending.extend(pool.submit(work, job) for job in itertools.islice(jobs, ahead - len(pending)))
-        if not pending:
-            return
-        yield from pending.popleft().result()
-
-
-class JobSampler:
-    """Feeds jobs to the workers of an ordinary DataLoader."""
-
-    jobs: Iterator[Job] = iter(())
-
-    def __iter__(self) -> Iterator[Job]:
-        return ([draw.with_payloads_read() for draw in job] for job in self.jobs)
-
-
-def unchanged(steps: Any) -> Any:
-    return steps
+    def _pinned(self, batch: Batch, clock: Clock) -> Batch:
+        if not self._pin:
+            return batch
+        with clock.timing("deliver"):
+            return batch._replace(content=pinned(batch.content))

@@ -1,9 +1,14 @@
-"""Samples to batches."""
+"""Samples and columns to batches.
+
+Default collation reaches it through torch's private `default_collate_fn_map`.
+"""
 
 from __future__ import annotations
 
+import itertools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +17,10 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from .._util.arrays import Array, offsets_of
-from .._util.recycling import copy_of_rows
 from ..errors import FeatureError
-from ..features.columns import Dense, FeaturePath, Jagged, Rule, nest
+from ..features.columns import Column, Columns, Dense, FeaturePath, Jagged, Rule, Rules, concat, nest
 from .handover import ready_to_send
-from .samples import Batch, LazySample, Rules, Sample, as_bits, to_tensor
+from .samples import Sample, as_bits, rules_of, sample_at, to_tensor, to_torch
 
 
 class Padded(NamedTuple):
@@ -47,11 +51,10 @@ def _variable(values: torch.Tensor, lengths: Array, rule: Rule, axis: int = 0) -
     else:
         # NumPy copies on this thread alone, where torch would start a team of its own beside each of ours.
         padded = torch.empty(shape, dtype=values.dtype, device="cpu")
-        cells, items, filler = (
-            as_bits(t) for t in (padded, values, torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu"))
-        )
-        cells[...] = filler[0]
-        cells[np.arange(width) < lengths[:, None]] = items
+        filler = torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu")
+        cells = as_bits(padded)
+        cells[...] = as_bits(filler)[0]
+        cells[np.arange(width) < lengths[:, None]] = as_bits(values)
     return Padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)))
 
 
@@ -72,10 +75,8 @@ def _collate_tensors(tensors: list[torch.Tensor], rule: Rule) -> Any:
 
 def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: FeaturePath) -> dict[str, Any]:
     names = dict.fromkeys(name for sample in samples for name in sample)
-    if (
-        not rules.other.inferred
-        and (short := next((sample for sample in samples if len(sample) != len(names)), None)) is not None
-    ):
+    short = next((sample for sample in samples if len(sample) != len(names)), None)
+    if short is not None and not rules.other.inferred:
         raise FeatureError(
             f"Samples of one batch have different features: one lacks {[name for name in names if name not in short]}. "
             "Give every source the same names, or pass a collate_fn of your own."
@@ -85,10 +86,8 @@ def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: Fea
 
 def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
     rule, first = rules.at(path), values[0]
-    if (
-        rule.inferred
-        and (model := next((value for value in values if isinstance(value, torch.Tensor)), None)) is not None
-    ):
+    model = next((value for value in values if isinstance(value, torch.Tensor)), None) if rule.inferred else None
+    if model is not None:
         values = [model.new_empty(0) if type(value) is list and not value else value for value in values]  # nulls
     if all(isinstance(value, torch.Tensor) for value in values):
         return _collate_tensors(values, rule)
@@ -105,61 +104,104 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
     return values
 
 
-def _collate_column(batch: Batch, path: FeaturePath, rows: slice | Array) -> Any:
-    column, rule = batch.columns[path], batch.rules.at(path)
+def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     if isinstance(column, Dense):
-        return to_tensor(column.array[rows] if isinstance(rows, slice) else copy_of_rows(column.array, rows))
+        return to_tensor(column.array)
     if not isinstance(column, Jagged):
-        listed = range(batch.size)[rows] if isinstance(rows, slice) else rows.tolist()
-        return _collate_values([batch.value(path, row) for row in listed], batch.rules, path)
-    starts = column.offsets[:-1][rows]
-    lengths = column.offsets[1:][rows] - starts
-    if isinstance(rows, slice):
-        values = column.values[starts[0] : starts[-1] + lengths[-1]]
-    else:
-        values = column.values[np.arange(lengths.sum()) + np.repeat(starts - offsets_of(lengths)[:-1], lengths)]
+        return _collate_values(to_torch(column.items), rules, path)
+    lengths, rule = np.diff(column.offsets), rules.at(path)
     if rule.inferred and (lengths == lengths[0]).all():
-        return to_tensor(values.reshape(len(lengths), lengths[0]))
-    return _variable(to_tensor(values), lengths, rule)
+        return to_tensor(column.values.reshape(len(lengths), lengths[0]))
+    return _variable(to_tensor(column.values), lengths, rule)
 
 
-def collate_rows(batch: Batch, rows: slice | Array) -> Any:
-    """With a slice, the result shares memory with `batch`: its rows must not be handed out again."""
-    return nest({path: _collate_column(batch, path, rows) for path in batch.columns})
+def collate_columns(columns: Columns, rules: Rules) -> Any:
+    """The batch shares their memory, so these rows must not be handed out again."""
+    return nest({path: _collate_column(column, rules, path) for path, column in columns.by_path.items()})
 
 
-def _merged(samples: Sequence[LazySample]) -> tuple[Batch, Array] | None:
-    """Untouched samples as rows of one batch, if their columns are alike."""
-    batches = {id(sample._batch): sample._batch for sample in samples}
-    rows = np.array([sample._row for sample in samples])
-    first, *others = batches.values()
-    if not others:
-        return first, rows
-    if any(list(batch.columns) != list(first.columns) or batch.rules != first.rules for batch in others):
-        return None
-    owners = np.array([id(sample._batch) for sample in samples])
-    members = [np.flatnonzero(owners == identity) for identity in batches]
-    columns: dict[FeaturePath, Any] = {}
-    for path, column in first.columns.items():
-        arrays = [part.array for batch in batches.values() if isinstance(part := batch.columns[path], Dense)]
-        if len(arrays) < len(batches) or len({(array.shape[1:], array.dtype) for array in arrays}) > 1:
-            return None
-        assert isinstance(column, Dense)
-        columns[path] = Dense(np.empty((len(samples), *column.array.shape[1:]), column.array.dtype))
-        for array, places in zip(arrays, members, strict=True):
-            columns[path].array[places] = array[rows[places]]
-    return Batch(columns, len(samples), first.rules), np.arange(len(samples))
+def collate_nothing(example: Any, rules: Rules) -> Any:
+    """The batch of no samples of this kind."""
+    return _emptied(_collate_values([example], rules, ()), example)
 
 
-def collate_samples(samples: Sequence[Any], rules: Rules) -> Any:
-    if set(map(type, samples)) == {LazySample} and (merged := _merged(samples)):
-        return collate_rows(*merged)
-    return _collate_values(list(samples), rules, ())
+def _emptied(batch: Any, sample: Any) -> Any:
+    if isinstance(batch, Padded):
+        return Padded(batch.values[:0], batch.lengths[:0])
+    if isinstance(batch, Ragged):
+        return Ragged(batch.values[:0], batch.offsets[:1])
+    if isinstance(batch, dict):
+        return {name: _emptied(part, sample[name]) for name, part in batch.items()}
+    if isinstance(batch, torch.Tensor) or (len(batch) == 1 and batch[0] is sample):
+        return batch[:0]
+    parts = list(map(_emptied, batch, sample))
+    return type(batch)(*parts) if hasattr(batch, "_fields") else parts
 
 
-def _default_collate_hook(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> Any:
+class _Row(tuple[Columns, Rules, int]):
+    """Stands for a sample on its way from a dataset to our collation, where no other code can see it.
+
+    DataLoader asks for samples one by one only to stack them again. For a wide table, going round that is a hundred
+    times cheaper.
+    """
+
+    __slots__ = ()
+
+
+def samples_for(columns: Columns, rules: Rules, as_rows: bool) -> Iterator[Any]:
+    if as_rows and () not in columns.by_path:
+        return map(_Row, zip(itertools.repeat(columns), itertools.repeat(rules), range(columns.size)))
+    return (sample_at(columns, row, rules) for row in range(columns.size))
+
+
+def _collate_rows(rows: Sequence[_Row]) -> Any:
+    """They are neighbours, from one job or from a few in a row."""
+    parts, start = [], 0
+    while start < len(rows):
+        columns, rules, first = rows[start]
+        count = min(columns.size - first, len(rows) - start)
+        parts.append(columns.take(slice(first, first + count)))
+        start += count
+    return collate_columns(concat(parts), rules)
+
+
+def _collate(samples: Sequence[Any], rules: Rules) -> Any:
+    if set(map(type, samples)) == {_Row}:
+        return ready_to_send(_collate_rows(samples))
+    filled = [sample_at(sample[0], sample[2], rules) if type(sample) is _Row else sample for sample in samples]
+    return ready_to_send(_collate_values(filled, rules, ()))
+
+
+class Collating:
+    def _rules(self) -> Rules:
+        raise NotImplementedError
+
+    def collate(self, samples: Sequence[Any]) -> Any:
+        """A `collate_fn`. It pads variable lengths, and leaves as a list whatever cannot be stacked."""
+        return _collate(samples, self._rules())
+
+
+@dataclass
+class TransformingCollate:
+    """Lets a stock loader that is rebuilt from a RecordLoader's attributes give the same batches."""
+
+    collate_fn: Callable[[Any], Any]
+    batch_transform: Callable[[Any], Any]
+
+    def __call__(self, samples: Any) -> Any:
+        return self.batch_transform(self.collate_fn(samples))
+
+
+def takes_rows(collate_fn: Any) -> bool:
+    """Whether it is our collation, with no code of the user's before it."""
+    if isinstance(collate_fn, TransformingCollate):
+        return takes_rows(collate_fn.collate_fn)
+    return collate_fn is default_collate or getattr(collate_fn, "__func__", None) is Collating.collate
+
+
+def _default_collate_hook(samples: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     first = samples[0]
-    return ready_to_send(collate_samples(samples, first._batch.rules if type(first) is LazySample else first._rules))
+    return _collate(samples, first[1] if type(first) is _Row else rules_of(first))
 
 
-default_collate_fn_map[Sample] = default_collate_fn_map[LazySample] = _default_collate_hook
+default_collate_fn_map[Sample] = default_collate_fn_map[_Row] = _default_collate_hook

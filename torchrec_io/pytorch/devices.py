@@ -27,11 +27,13 @@ def pinned(batch: Any) -> Any:
 class DeviceCopier:
     """On CUDA it copies on a stream of its own, while the GPU is still at the step before."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device | None) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream = torch.cuda.Stream(device) if device and device.type == "cuda" else None
 
     def __call__(self, batch: Any) -> Any:
+        if self._device is None:
+            return batch
         if self._stream is None:
             return map_tensors(lambda tensor: tensor.to(self._device), batch)
         consumer = torch.cuda.current_stream(self._device)

@@ -1,33 +1,45 @@
 """How a batch crosses from a worker.
 
 torch gives each tensor new shared memory and passes its descriptor, which takes milliseconds. So small batches
-travel inside the message, and middling ones through shared memory that the worker keeps. The receiver copies them
-out, so the tensors that it hands on own their memory.
+travel inside the message, and middling ones through slots of shared memory that the worker keeps. The receiver copies
+them out, so the tensors that it hands on own their memory.
+
+A worker's queue pickles on a thread that prints an error and drops the message, which leaves the loader waiting for
+ever. So nothing here raises in the worker: a failure is sent on, to be raised where the batch would have arrived.
 """
 
 from __future__ import annotations
 
 import copy
+import io
+import itertools
 import os
+import warnings
+from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
 from .._util.arrays import Array, offsets_of
-from .._util.recycling import copy_of_rows
+from .._util.recycling import empty_array
 from .samples import act_as_dict_in_pytrees, as_bits
 
-_LARGEST_PIPED, _LARGEST_COPIED = 32 << 10, 4 << 20
-_ARENA_BYTES, _MOST_SLOTS = 8 << 20, 32
-_ONLY_ROW = np.zeros(1, np.int64)
-_FLAG_BYTES = 64  # one for each slot that is in use, and the last for "the receiver has this arena"
+_LARGEST_PIPED, _LARGEST_COPIED_TENSOR = 32 << 10, 4 << 20
+_HEADER_BYTES = 64  # of a slot. Its first byte says whether the slot is in use.
+
+
+@dataclass
+class Parcel:
+    """Anything in a worker. It arrives as its content."""
+
+    content: Any
 
 
 class WorkerBatch(dict[str, Any]):
-    """A batch in a worker. It arrives as a plain dict."""
+    """A batch in a stock DataLoader's worker, where a `collate_fn` may still use it. It arrives as a plain dict."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -43,92 +55,137 @@ def ready_to_send(batch: Any) -> Any:
     return WorkerBatch(batch) if type(batch) is dict and get_worker_info() else batch
 
 
-class _Packed(NamedTuple):
-    """Stands for a tensor."""
-
-    number: int
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-
-
-def _replace(value: Any, kind: type, function: Any) -> Any:
-    if type(value) is kind:
-        return function(value)
-    if type(value) is dict:
-        return {name: _replace(item, kind, function) for name, item in value.items()}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*(_replace(item, kind, function) for item in value))
-    return value
+def _memory_of(tensor: torch.Tensor) -> Array | None:
+    """Its bytes in the order that they lie in, if it is plain and has no gaps."""
+    if not (tensor.is_cpu and tensor.layout == torch.strided and 0 < tensor.nbytes <= _LARGEST_COPIED_TENSOR):
+        return None
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized or tensor.is_nested:
+        return None
+    if not tensor.is_contiguous():
+        tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    return as_bits(tensor).reshape(-1).view(np.uint8) if tensor.is_contiguous() else None
 
 
-class _Arena:
-    def __init__(self, slot_bytes: int) -> None:
-        self.pid, self.slot_bytes = os.getpid(), slot_bytes
-        self.slots = min(max(_ARENA_BYTES // slot_bytes, 3), _MOST_SLOTS)
-        self.tensor = torch.empty(_FLAG_BYTES + self.slots * slot_bytes, dtype=torch.uint8, device="cpu")
-        self.bytes = self.tensor.share_memory_().numpy()
-        self.bytes[:_FLAG_BYTES] = 0
+def _tensor_on(memory: Array, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(memory).view(dtype).as_strided(shape, strides)
 
 
-_own_arena: _Arena | None = None
-_workers_arenas: dict[int, Array] = {}
+class _Packer(ForkingPickler):
+    """Sets the memory of arrays and small tensors aside, in `parts`."""
+
+    def __init__(self, out: io.BytesIO, parts: list[Any], may_share: bool) -> None:
+        super().__init__(out, 5, True, parts.append)
+        if not may_share:
+            self.dispatch_table = {}  # torch's entries there put tensors in shared memory
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is WorkerBatch:
+            return value.__reduce__()
+        if type(value) is torch.Tensor and (memory := _memory_of(value)) is not None:
+            return _tensor_on, (memory, value.dtype, tuple(value.shape), value.stride())
+        return NotImplemented
 
 
-def _send(batch: WorkerBatch) -> tuple[Any, ...]:
-    global _own_arena
-    parts: list[Array] = []
+class _Sender:
+    """One worker's end. It has as many slots as it ever had messages waiting."""
 
-    def pack(tensor: torch.Tensor) -> Any:
-        if not (tensor.is_cpu and tensor.layout == torch.strided and 0 < tensor.nbytes <= _LARGEST_COPIED):
-            return tensor
-        if tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized:
-            return tensor
-        parts.append(np.ascontiguousarray(as_bits(tensor)).reshape(-1).view(np.uint8))
-        return _Packed(len(parts) - 1, tensor.dtype, tuple(tensor.shape))
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self._slots: list[Array] = []
+        self._may_share = True
 
-    outline = _replace(dict(batch), torch.Tensor, pack)
-    offsets = offsets_of([len(part) for part in parts]).tolist()
-    if offsets[-1] <= _LARGEST_PIPED:
-        return _unpack, (outline, offsets, b"".join(part.data for part in parts))
-    if offsets[-1] > _LARGEST_COPIED:
-        return dict, (dict(batch),)
-    arena = _own_arena
-    if arena is None or arena.pid != os.getpid() or arena.slot_bytes < offsets[-1]:
-        arena = _own_arena = _Arena(offsets[-1] * 5 // 4)
-    slot = int(arena.bytes[: arena.slots].argmin())
-    if arena.bytes[slot]:
-        return dict, (dict(batch),)
-    arena.bytes[slot], start = 1, _FLAG_BYTES + slot * arena.slot_bytes
-    np.concatenate(parts, out=arena.bytes[start : start + offsets[-1]])
-    return _receive, (outline, offsets, arena.pid, None if arena.bytes[_FLAG_BYTES - 1] else arena.tensor, slot, start)
+    def send(self, content: Any) -> tuple[Any, ...]:
+        try:
+            return self._pack(content)
+        except (OSError, RuntimeError) as error:
+            if not self._may_share:
+                raise
+            self._may_share, cause = False, str(error)
+        return _warn_and_unpack, (cause, *self._pack(content))
+
+    def _pack(self, content: Any) -> tuple[Any, ...]:
+        outline, buffers = io.BytesIO(), list[Any]()
+        _Packer(outline, buffers, self._may_share).dump(content)
+        parts = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+        offsets = offsets_of([len(part) for part in parts]).tolist()
+        index, new_memory = self._claim_slot(offsets[-1]) if offsets[-1] > _LARGEST_PIPED else (None, None)
+        if index is None:
+            return _unpack, (outline.getvalue(), offsets, b"".join(part.data for part in parts))
+        np.concatenate(parts, out=self._slots[index][_HEADER_BYTES:][: offsets[-1]])
+        self._slots[index][0] = True
+        return _unpack_slot, (outline.getvalue(), offsets, self.pid, index, new_memory)
+
+    def _claim_slot(self, size: int) -> tuple[int | None, torch.Tensor | None]:
+        """A free slot's index, and its memory if the receiver does not have that yet."""
+        free = [index for index, slot in enumerate(self._slots) if not slot[0]]
+        for index in free:
+            if len(self._slots[index]) >= _HEADER_BYTES + size:
+                return index, None
+        if not self._may_share:
+            return None, None
+        memory = torch.empty(_HEADER_BYTES + size * 9 // 8, dtype=torch.uint8, device="cpu").share_memory_()
+        index = free[0] if free else len(self._slots)
+        self._slots[index : index + 1] = [memory.numpy()]
+        return index, memory
 
 
-def _unpack(outline: Any, offsets: list[int], data: Any) -> Any:
-    def unpack(packed: _Packed) -> torch.Tensor:
-        part = np.frombuffer(data, np.uint8)[offsets[packed.number] : offsets[packed.number + 1]]
-        return torch.from_numpy(copy_of_rows(part[None], _ONLY_ROW)[0]).view(packed.dtype).reshape(packed.shape)
-
-    return _replace(outline, _Packed, unpack)
+_sender = _Sender()
+_workers_slots: dict[tuple[int, int], Array] = {}
 
 
-def _is_running(pid: int) -> bool:
+def _send(content: Any) -> tuple[Any, ...]:
+    global _sender
+    if _sender.pid != os.getpid():
+        _sender = _Sender()
     try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
+        return _sender.send(content)
+    except Exception as error:
+        return _raise_failure, (f"{type(error).__name__}: {error}",)
 
 
-def _receive(outline: Any, offsets: list[int], pid: int, new_arena: torch.Tensor | None, slot: int, start: int) -> Any:
-    if new_arena is not None:  # a worker's messages come in order, so none still needs its last arena
-        for gone in [other for other in list(_workers_arenas) if not _is_running(other)]:
-            _workers_arenas.pop(gone, None)
-        _workers_arenas[pid] = new_arena.numpy()
-    arena = _workers_arenas[pid]
-    batch = _unpack(outline, offsets, arena[start:])
-    arena[slot], arena[_FLAG_BYTES - 1] = 0, 1
-    return batch
+def _raise_failure(cause: str) -> None:
+    raise RuntimeError(
+        f"A worker could not hand its batch over ({cause}). All that a batch holds must pickle; "
+        "with num_workers=0 it need not."
+    )
 
 
+def _warn_and_unpack(cause: str, unpack: Any, arguments: tuple[Any, ...]) -> Any:
+    warnings.warn(
+        f"A worker could get no more shared memory ({cause}), so its batches take a slower way. "
+        "Give /dev/shm more room, as with Docker's --shm-size, or use fewer workers.",
+        stacklevel=1,
+    )
+    return unpack(*arguments)
+
+
+def _unpack(outline: bytes, offsets: list[int], data: Any) -> Any:
+    memory, copies = np.frombuffer(data, np.uint8), []
+    for start, stop in itertools.pairwise(offsets):
+        copies.append(empty_array((stop - start,), memory.dtype))
+        copies[-1][:] = memory[start:stop]
+    return ForkingPickler.loads(outline, buffers=copies)
+
+
+def _unpack_slot(outline: bytes, offsets: list[int], pid: int, index: int, new_memory: torch.Tensor | None) -> Any:
+    if new_memory is not None:
+        forget_ended_workers()
+        _workers_slots[pid, index] = new_memory.numpy()
+    slot = _workers_slots[pid, index]
+    content = _unpack(outline, offsets, slot[_HEADER_BYTES:])
+    slot[0] = False
+    return content
+
+
+def forget_ended_workers() -> None:
+    for pid, index in list(_workers_slots):
+        try:
+            os.kill(pid, 0)
+        except OSError:
+            _workers_slots.pop((pid, index), None)
+
+
+ForkingPickler.register(Parcel, lambda parcel: _send(parcel.content))
 ForkingPickler.register(WorkerBatch, _send)
 act_as_dict_in_pytrees(WorkerBatch)
+os.register_at_fork(after_in_child=_workers_slots.clear)

@@ -6,87 +6,50 @@ import itertools
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from .._util.threads import usable_cores
+from .._util.arguments import checked_count, optional_count
 from ..order.permutation import Use, derive_key
 from ..order.shares import Placement
 from ..order.state import Cursor
-from . import ranks
+from ..pipeline.assemble import Batch
+from ..pipeline.clock import Clock
+from ..pipeline.driver import Driver, prefetch_budget
+from ..pipeline.jobs import JOB_BYTES, Sizing, Turns, plan_jobs, with_cursors
+from ..pipeline.request import Job
 from .base import shallow_copy
-from .batching import Batcher, Job, JobSampler, Step, run_on_threads, unchanged
+from .batching import BatchMaker
+from .collation import TransformingCollate, takes_rows
 from .devices import DeviceCopier
-from .iteration import Stream, checked_count
-from .jobs import Pools
+from .position import Position
+from .ranks import cores_of_this_rank
+from .stats import LoaderStats, PassMeter, before_any_pass
+from .stream import Stream, core_of
+from .workers import WORKER_JOB_BYTES, Workers
 
 _MOST_DEFAULT_THREADS = 32
-_PREFETCH_BYTES = 1 << 30
-
-
-@dataclass
-class _TransformingCollate:
-    """Lets a stock loader that is rebuilt from our attributes give the same batches."""
-
-    collate_fn: Callable[[Any], Any]
-    batch_transform: Callable[[Any], Any]
-
-    def __call__(self, samples: Any) -> Any:
-        return self.batch_transform(self.collate_fn(samples))
+_FEWEST_JOBS_IN_BUDGET = 8
+_WORKER_OPTIONS = (
+    "num_workers",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
 
 
 class _EpochSampler:
     """Lightning tells the epoch to `loader.sampler` and to nothing else."""
 
-    def __init__(self, position: _Position) -> None:
+    def __init__(self, position: Position) -> None:
         self.set_epoch = position.set_epoch
 
     def __iter__(self) -> Iterator[None]:
         return itertools.repeat(None)
-
-
-class _Position:
-    """Where the loader is. A pass that starts where another has already started begins the next epoch."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._stream, self._epoch_changes = stream, stream._shared.epoch_changes
-        self.move_to(stream._cursor_at(stream._shared.epoch))
-
-    def move_to(self, cursor: Cursor) -> None:
-        self._start, self.taken, self._world_size = cursor, 0, 1
-        self._started = self._epoch_confirmed = False
-        self._epoch_changes = self._stream._shared.epoch_changes
-        self.current_pass: object = None
-
-    def next_epoch(self) -> None:
-        self.move_to(self._start._replace(epoch=self._start.epoch + 1, history=()))
-
-    def set_epoch(self, epoch: int) -> None:
-        if (epoch := checked_count("epoch", epoch, 0)) != self._start.epoch:
-            self.move_to(self._start._replace(epoch=epoch, history=()))
-        self._epoch_confirmed, self._epoch_changes = True, self._stream._shared.epoch_changes
-
-    def _follow_stream(self) -> None:
-        if self._epoch_changes != self._stream._shared.epoch_changes:
-            self.set_epoch(self._stream._shared.epoch)
-
-    def start_pass(self, world_size: int) -> Cursor:
-        self._follow_stream()
-        if self._started:
-            self.move_to(self._start._replace(epoch=self._start.epoch + (not self._epoch_confirmed), history=()))
-        self._started, self._epoch_confirmed, self._world_size = True, False, world_size
-        self.current_pass = object()
-        return self._start
-
-    def cursor(self) -> Cursor:
-        self._follow_stream()
-        if not self.taken:
-            return self._start
-        return self._start._replace(history=self._stream._advanced(self._start, self._world_size, self.taken))
 
 
 class RecordLoader(DataLoader[Any]):
@@ -110,25 +73,29 @@ class RecordLoader(DataLoader[Any]):
         stream = _checked_stream(dataset if stream is None else stream, kwargs)
         batch_size = checked_count("batch_size", stream.batch_size if batch_size is None else batch_size, 1)
         collate_fn = kwargs.pop("collate_fn", None)
-        if isinstance(collate_fn, _TransformingCollate):
+        if isinstance(collate_fn, TransformingCollate):
             batch_transform, collate_fn = collate_fn.batch_transform, collate_fn.collate_fn
-        is_ours = collate_fn in (None, default_collate, stream.collate)
-        self._own_collate_fn = None if is_ours else collate_fn
-        collate_fn = stream.collate if is_ours else collate_fn
+        if collate_fn in (None, default_collate):
+            collate_fn = stream.collate
+        self._users_collate_fn = None if takes_rows(collate_fn) else collate_fn
         self.stream, self.batch_transform = stream, batch_transform
-        self.num_threads = None if num_threads is None else checked_count("num_threads", num_threads, 0)
+        self.num_threads = optional_count("num_threads", num_threads, 0)
         self.device = None if device is None else torch.device(device)
         if self.device and self.device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device is {device!r}, but torch finds no CUDA device. Leave device= out.")
+        # Other libraries rebuild a stock loader from `dataset`, `batch_size` and `collate_fn`.
         if stream.batch_size != batch_size:
             stream = shallow_copy(stream)
             stream.batch_size = batch_size
-        collate_fn = collate_fn if batch_transform is None else _TransformingCollate(collate_fn, batch_transform)
+        if batch_transform is not None:
+            collate_fn = TransformingCollate(collate_fn, batch_transform)
         super().__init__(stream, batch_size, collate_fn=collate_fn, **kwargs)
-        self._batch_size, self._position = batch_size, _Position(stream)
+        self._batch_size, self._core = batch_size, core_of(stream)
+        self._position = Position(self._core.plan.start(self._core.state.epoch), self._core.state)
         object.__setattr__(self, "sampler", _EpochSampler(self._position))  # DataLoader forbids setting it
-        self._workers: DataLoader[Any] | None = None
-        self._last_pass: Callable[[], _Pass | None] = _no_pass
+        self._persistent: Workers | None = None
+        self._meter: PassMeter | None = None
+        self._last_pass: weakref.ref[_Pass] | None = None
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after resuming in the middle of one."""
@@ -141,112 +108,115 @@ class RecordLoader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON data. It is the same on every rank."""
-        return self.stream._save(self._position.cursor())
+        return self._core.plan.save(self._position.cursor())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass deliver the rest of the saved epoch."""
-        self._position.move_to(self.stream._load(state))
+        self._position.move_to(self._core.plan.load(state), loaded=True)
+
+    def peek(self) -> Any:
+        """The batch that the next pass starts with. It moves nothing, so one rank may call it alone.
+
+        If a loaded state has no batch left in its epoch, this is the first of the following epoch.
+        """
+        start, placement, clock = self._position.next_start(), self._core.ranks.placement(), Clock()
+        workers = self._new_workers(num_workers=1, persistent_workers=False) if self.num_workers else None
+        for cursor in (start, start.start_of(start.epoch + 1)):
+            for job in self._jobs(cursor, placement, job_bytes=1):
+                for batch in list(self._batches(iter([job]), cursor, placement, workers, clock)):
+                    if batch.is_kept:
+                        return DeviceCopier(self.device)(batch.content)
+        raise ValueError(f"There is no batch to peek at: rank {placement.rank} gets none in an epoch of this stream.")
+
+    def stats(self) -> LoaderStats:
+        """Of the current or last pass: what was delivered, how long the caller waited, and where the time went."""
+        return self._meter.stats() if self._meter else before_any_pass()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # The first next() fixes the position, since Lightning calls iter() before set_epoch().
         return _Pass(self, self._pass())
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_workers": None, "_last_pass": _no_pass}
+        return self.__dict__ | {"_persistent": None, "_meter": None, "_last_pass": None}
 
     def _pass(self) -> Generator[Any, None, None]:
-        placement, position = self.stream._placement(), self._position
-        cursor = position.start_pass(placement.world_size)
-        this_pass = position.current_pass
-        self.stream._start_pass(None, 0)
-        copy = DeviceCopier(self.device) if self.device else None
-        pools = self._pools()
+        core, position, placement = self._core, self._position, self._core.ranks.placement()
+        this_pass = position.start_pass(placement.world_size)
+        core.start_pass(worker=0)
+        meter = self._meter = PassMeter(core.plan.sources, self._threads(), self.num_workers)
+        cursor, copy = position.cursor(), DeviceCopier(self.device)
+        jobs = self._jobs(cursor, placement, WORKER_JOB_BYTES if self.num_workers else JOB_BYTES)
+        batches = self._batches(jobs, cursor, placement, self._workers(), meter.clock)
         try:
-            for step in self._steps(cursor, placement, pools):
-                self.stream._report(step.losses, 0)
-                if position.current_pass is this_pass:
-                    position.taken += self._batch_size  # for a short batch too, since ranks' last ones may differ
-                if not step.empty:
-                    yield copy(step.batch) if copy else step.batch
+            for batch in batches:
+                core.report(batch.losses)
+                content = batch.content
+                if self.device and batch.is_kept:
+                    with meter.clock.timing("deliver"):
+                        content = copy(content)
+                position.advance(this_pass, batch.cursor, delivered=batch.is_kept)
+                if batch.is_kept:
+                    meter.answered(batch.size)
+                    yield content
+                    meter.asked()
+        except Exception:
+            self._persistent = None  # their queues may be in any state
+            raise
         finally:
-            pools.close()
-        if position.current_pass is this_pass:
-            position.next_epoch()
+            meter.stop()
+            batches.close()
+        position.finish(this_pass)
+
+    def _jobs(self, cursor: Cursor, placement: Placement, job_bytes: int) -> Iterator[Job]:
+        plan = self._core.plan
+        length = plan.length(cursor, placement)
+        if length is not None and self.drop_last:
+            length -= length % self._batch_size
+        sizing = Sizing(self._batch_size, min(job_bytes, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET))
+        jobs = plan_jobs(plan, cursor, placement, Turns(0, length), sizing)
+        return with_cursors(jobs, plan, cursor, placement.world_size)
+
+    def _batches(
+        self, jobs: Iterator[Job], cursor: Cursor, placement: Placement, workers: Workers | None, clock: Clock
+    ) -> Generator[Batch, None, None]:
+        pin = self._pins()
+        with Driver(self._core.plan.sources, self._threads(), clock, self._pin_setup() if pin else None) as driver:
+            if workers:
+                seed = derive_key(Use.WORKERS, cursor.orders[0].seed, cursor.epoch, placement.rank)
+                yield from workers.run(driver.fetching(jobs), seed, clock)
+                return
+            maker = self._maker(pin)
+            for prepared in driver.run(jobs, lambda job: maker.prepare(job, clock)):
+                yield from maker.finish(prepared, clock)
+
+    def _maker(self, pin: bool) -> BatchMaker:
+        return BatchMaker(self._core.plan, self._users_collate_fn, self.batch_transform, pin)
+
+    def _workers(self) -> Workers | None:
+        if not self.persistent_workers:
+            return self._new_workers() if self.num_workers else None
+        if self._persistent is None or not self._persistent.are_alive():
+            self._persistent = self._new_workers()
+        return self._persistent
+
+    def _new_workers(self, **changed: Any) -> Workers:
+        options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
+        return Workers(self._maker(pin=False), self.stream, {**options, "pin_memory": self._pins(), **changed})
+
+    def _threads(self) -> int:
+        return min(cores_of_this_rank(), _MOST_DEFAULT_THREADS) if self.num_threads is None else self.num_threads
 
     def _pins(self) -> bool:
         if self.pin_memory and not torch.cuda.is_available():
             warnings.warn("pin_memory is set, but there is no CUDA device to pin for.", stacklevel=2)
-        return (torch.cuda.is_available() and self.pin_memory) or (
-            self.device is not None and self.device.type == "cuda"
-        )
+            return False
+        return self.pin_memory or (self.device is not None and self.device.type == "cuda")
 
-    def _threads(self) -> int:
-        if self.num_threads is not None:
-            return self.num_threads
-        return min(max(usable_cores() // ranks.ranks_on_this_machine(), 1), _MOST_DEFAULT_THREADS)
-
-    def _pools(self) -> Pools:
-        if not self._pins():
-            return Pools(self._threads())
-        # A new thread would pin for GPU 0, and so open a context there.
-        index = self.device.index if self.device and self.device.index is not None else torch.cuda.current_device()
-        return Pools(self._threads(), lambda: torch.cuda.set_device(index))
-
-    def _jobs(self, cursor: Cursor, placement: Placement, pools: Pools) -> Iterator[Job]:
-        length = self.stream._length(cursor, placement)
-        if length is not None and self.drop_last:
-            length -= length % self._batch_size
-        plan, size = self.stream._planner(cursor, placement, pools, None), self.stream._job_records(self._batch_size)
-        for start in itertools.count(0, size) if length is None else range(0, length, size):
-            yield plan(np.arange(start, start + size if length is None else min(start + size, length)))
-
-    def _steps(self, cursor: Cursor, placement: Placement, pools: Pools) -> Iterator[Step]:
-        jobs, pin = self._jobs(cursor, placement, pools), self._pins()
-        batcher = Batcher(
-            self.stream, self._batch_size, self._own_collate_fn, self.batch_transform, pin and not self.num_workers
-        )
-        if not self.num_workers:
-            return run_on_threads(batcher, jobs, pools.compute, self._jobs_ahead())
-        if self._workers is None:
-            self._workers = self._worker_loader(batcher, pin)
-        assert isinstance(self._workers.sampler, JobSampler) and self._workers.generator
-        self._workers.sampler.jobs = jobs
-        self._workers.generator.manual_seed(
-            derive_key(Use.WORKERS, cursor.orders[0].seed, cursor.epoch, placement.rank)
-        )
-        return itertools.chain.from_iterable(self._workers)
-
-    def _jobs_ahead(self) -> int:
-        """Two for each thread where memory allows, and else one for each, within `shuffle_window` if that was given."""
-        sources, threads = self.stream._sources, self._threads()
-        job_bytes = self.stream._job_records(self._batch_size) * max(source._record_bytes for source in sources)
-        affordable = min(source._asked_window or _PREFETCH_BYTES for source in sources) // job_bytes
-        return max(min(2 * threads + 1, affordable // 4), min(threads + 1, affordable), 2)
-
-    def _worker_loader(self, batcher: Batcher, pin: bool) -> DataLoader[Any]:
-        return DataLoader(
-            batcher,
-            batch_size=None,
-            sampler=JobSampler(),
-            collate_fn=unchanged,
-            pin_memory=pin,
-            generator=torch.Generator(),  # of its own, so that starting a pass leaves the model's random stream alone
-            **{name: getattr(self, name) for name in _WORKER_OPTIONS},
-        )
-
-
-_WORKER_OPTIONS = (
-    "num_workers",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "prefetch_factor",
-    "persistent_workers",
-)
-
-
-def _no_pass() -> None:
-    return None
+    def _pin_setup(self) -> Callable[[], None]:
+        """A new thread would pin for GPU 0, and so open a context there."""
+        has_index = self.device is not None and self.device.index is not None
+        device = self.device if has_index else torch.cuda.current_device()
+        return lambda: torch.cuda.set_device(device)
 
 
 class _Pass:
@@ -267,9 +237,7 @@ class _Pass:
         if self.problem:
             raise RuntimeError(self.problem)
         if not self._started and self._loader.persistent_workers:
-            if earlier := self._loader._last_pass():
-                earlier.problem = "A newer pass over this RecordLoader has taken over its persistent workers."
-            self._loader._last_pass = weakref.ref(self)
+            self._take_over_workers()
         self._started = True
         try:
             return next(self._batches)
@@ -280,6 +248,12 @@ class _Pass:
                 "This pass ended with an error. To go on from there, load the loader's state_dict() and iterate again."
             )
             raise
+
+    def _take_over_workers(self) -> None:
+        earlier = self._loader._last_pass() if self._loader._last_pass else None
+        if earlier is not None:
+            earlier.problem = "A newer pass over this RecordLoader has taken over its persistent workers."
+        self._loader._last_pass = weakref.ref(self)
 
 
 def _checked_stream(stream: Any, options: Mapping[str, Any]) -> Stream:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,16 +12,14 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from .._util.arrays import Array
+from ..features.columns import Columns
+from ..pipeline.driver import read_records
 from ..records.patterns import Paths
 from ..records.selection import checked_indexes
 from .base import DatasetBase
-from .samples import Batch
-
-
-def _seeds_from_torch(numbers: Array) -> Array:
-    """A fused crop draws from the generator that torchvision's own would use."""
-    return torch.randint(2**62, (len(numbers),), device="cpu").numpy().astype(np.uint64)
+from .collation import samples_for, takes_rows
+from .samples import sample_at
+from .stock_loader import collate_fn_behind
 
 
 class RecordDataset(DatasetBase, Dataset[Any]):
@@ -47,6 +46,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
             source,
             features,
             transform,
+            seeded=False,
             format=format,
             compression=compression,
             verify=verify,
@@ -62,16 +62,17 @@ class RecordDataset(DatasetBase, Dataset[Any]):
             index = operator.index(index)
         except TypeError:
             raise TypeError(f"A record number must be an integer; got {index!r}. For several, use select().") from None
-        return self._read([index]).sample(0)
+        return sample_at(self._read([index]), 0, self._rules())
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
         if type(self).__getitem__ is not RecordDataset.__getitem__:
             return [self[index] for index in indexes]
-        return self._read(indexes).samples()
+        as_rows = takes_rows(collate_fn_behind(sys._getframe(1)))
+        return list(samples_for(self._read(indexes), self._rules(), as_rows))
 
-    def _read(self, indexes: Sequence[int]) -> Batch:
-        numbers = self._selection.at(checked_indexes(indexes, self.num_records))
-        decoded = self._reader.decode(numbers, np.ones(len(numbers), bool), _seeds_from_torch)
-        if decoded.damage:
-            raise decoded.damage[min(decoded.damage)]
-        return self._reader.transform(decoded, seeded=False)
+    def _read(self, indexes: Sequence[int]) -> Columns:
+        numbers = self._source.selection.at(checked_indexes(indexes, self.num_records))
+        seeds = np.zeros(len(numbers), np.uint64)
+        if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use
+            seeds[:] = torch.randint(2**62, (len(numbers),), device="cpu").numpy()
+        return read_records(self._source, numbers, seeds)

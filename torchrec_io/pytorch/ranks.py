@@ -1,15 +1,18 @@
-"""Which rank this process is."""
+"""Which rank this process is, and how many cores are its own."""
 
 from __future__ import annotations
 
 import operator
 import os
-import sys
-from types import FrameType
+import re
+from typing import Any
 
 import torch.distributed
+from torch.utils.data import get_worker_info
 
+from .._util.threads import allowed_cores, core_quota
 from ..order.shares import Placement
+from .stock_loader import accelerate_is_sharding
 
 
 def checked_placement(rank: int | None, world_size: int | None) -> Placement | None:
@@ -40,21 +43,47 @@ def from_environment() -> Placement:
     return Placement(int(rank), int(world_size))
 
 
-def ranks_on_this_machine() -> int:
-    for variable in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
-        if (count := os.environ.get(variable, "")).isdigit() and int(count):
-            return int(count)
-    placement = from_process_group()
-    return min(placement.world_size, torch.cuda.device_count() or placement.world_size) if placement else 1
+class RankFinder:
+    """It looks each time that it is asked, so a stream can be made before the process group."""
+
+    def __init__(self, given: Placement | None) -> None:
+        self.given = given
+        self._of_parent: Placement | None = None
+        self._made_for_accelerate = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group and none of its parent's stack.
+        of_parent = from_process_group() or self._of_parent
+        return self.__dict__ | {"_of_parent": of_parent, "_made_for_accelerate": accelerate_is_sharding()}
+
+    def placement(self) -> Placement:
+        of_parent = self._of_parent if get_worker_info() else None
+        return self.given or from_process_group() or of_parent or from_environment()
+
+    def is_sharded_again(self) -> bool:
+        return accelerate_is_sharding() or (self._made_for_accelerate and get_worker_info() is not None)
 
 
-def accelerate_is_sharding() -> bool:
-    """Whether the caller is one of Accelerate's wrappers that keep one part in N. They leave no other sign."""
-    frame: FrameType | None = sys._getframe() if "accelerate.data_loader" in sys.modules else None
-    while frame:
-        if frame.f_globals.get("__name__") == "accelerate.data_loader":
-            kinds = {kind.__name__ for kind in type(frame.f_locals.get("self")).__mro__}
-            if kinds & {"DataLoaderDispatcher", "IterableDatasetShard"}:
-                return True
-        frame = frame.f_back
-    return False
+def _count_in(*variables: str) -> int:
+    """The number that the first of them starts with, as in SLURM's "8(x2)". 0 if none is set."""
+    matches = (re.match(r"\d+", os.environ.get(variable, "")) for variable in variables)
+    return next((int(match[0]) for match in matches if match), 0)
+
+
+def _ranks_and_their_cores() -> tuple[int, int]:
+    """The ranks on this machine, and the cores that they have together."""
+    tasks = _count_in("OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
+    if tasks > 1:  # these launchers may have bound each task to cores of its own
+        cores = tasks * _count_in("SLURM_CPUS_PER_TASK") or _count_in("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1
+        return max(tasks, _count_in("LOCAL_WORLD_SIZE")), cores
+    ranks, placement = _count_in("LOCAL_WORLD_SIZE"), from_process_group()
+    if not ranks and placement:
+        ranks = min(placement.world_size, torch.cuda.device_count() or placement.world_size)
+    return ranks or 1, allowed_cores(os.getppid())
+
+
+def cores_of_this_rank() -> int:
+    own = allowed_cores()
+    ranks, together = _ranks_and_their_cores()
+    together = min(max(together, own), core_quota() or 1 << 20)
+    return max(min(own, together // ranks), 1)

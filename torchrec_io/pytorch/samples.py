@@ -1,25 +1,19 @@
-"""Decoded records as columns, and the samples that stand for their rows."""
+"""Rows of columns as samples of tensors.
+
+This rests on torch's private pytree registry: see `act_as_dict_in_pytrees`.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..features.columns import Column, FeaturePath, Pixels, Rule, nest
+from ..features.columns import Columns, Final, Pixels, Rules
 from ..payloads.dtypes import name_of
-
-
-class Rules(NamedTuple):
-    by_path: Mapping[FeaturePath, Rule]
-    other: Rule
-
-    def at(self, path: FeaturePath) -> Rule:
-        return self.by_path.get(path, self.other)
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -41,83 +35,52 @@ def _image_type() -> type[torch.Tensor]:
     return tv_tensors.Image
 
 
-def to_torch(value: Any, image: bool = False) -> Any:
+def to_torch(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        is_image = (image or isinstance(value, Pixels)) and value.ndim > 2
+        is_image = isinstance(value, Pixels) and value.ndim > 2
         return to_tensor(value).as_subclass(_image_type()) if is_image else to_tensor(value)
+    if type(value) is Final:
+        return value.value
     if type(value) is list:
-        return [to_torch(item, image) for item in value]
+        return list(map(to_torch, value))
     if type(value) is dict:
-        return {name: to_torch(item, image) for name, item in value.items()}
+        return {name: to_torch(item) for name, item in value.items()}
     return value
 
 
 class Sample(dict[str, Any]):
     """A dict that knows how its features collate. It pickles as a plain one."""
 
-    __slots__ = ("_batch", "_row", "_rules")
-    _batch: Batch
-    _row: int
+    __slots__ = ("_rules",)
     _rules: Rules
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_rules":  # other code may build one with type(sample)(...)
-            return Rules({}, Rule())
-        raise AttributeError(f"'dict' object has no attribute {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
     def copy(self) -> Sample:
-        return with_rules(dict(self), self._rules)
+        return _with_rules(self, rules_of(self))
 
     __copy__ = copy
 
 
-def with_rules(value: Any, rules: Rules) -> Any:
-    if type(value) is not dict:
-        return value
-    sample = Sample(value)
+def rules_of(sample: Sample) -> Rules:
+    return getattr(sample, "_rules", Rules())  # other code may build one with type(sample)(...)
+
+
+def _with_rules(values: dict[str, Any], rules: Rules) -> Sample:
+    sample = Sample(values)
     sample._rules = rules
     return sample
 
 
-class LazySample(Sample):
-    """A sample that makes its tensors when first used, and is an ordinary Sample from then on.
-
-    DataLoader asks for samples one by one only to stack them again. One that nobody touched is stacked straight
-    from its columns, which for a wide table is a hundred times cheaper.
-    """
-
-    __slots__ = ()
-
-    def _fill(self) -> None:
-        dict.update(self, self._batch.values(self._row))
-        self._rules = self._batch.rules
-        del self._batch
-        self.__class__ = Sample  # type: ignore[assignment]
-
-    def __iter__(self) -> Iterator[str]:
-        # Having this method at all makes dict(sample) and {**sample} go through __getitem__.
-        return dict.__iter__(self)
+def sample_at(columns: Columns, row: int, rules: Rules) -> Any:
+    """Its tensors own their memory."""
+    values = to_torch(columns.row(row))
+    return _with_rules(values, rules) if type(values) is dict else values
 
 
-def _filling_first(name: str) -> Callable[..., Any]:
-    def method(self: LazySample, *args: Any, **options: Any) -> Any:
-        for sample in (self, *args):
-            if type(sample) is LazySample:
-                sample._fill()
-        return getattr(Sample, name)(self, *args, **options)
-
-    return method
-
-
-_USES_VALUES = (
-    "__getitem__ __setitem__ __delitem__ __eq__ __ne__ __or__ __ror__ __ior__ __repr__ __copy__ "
-    "clear copy get items pop popitem setdefault update values"
-)
-for _name in _USES_VALUES.split():
-    setattr(LazySample, _name, _filling_first(_name))
+def samples_of(columns: Columns, rules: Rules) -> list[Any]:
+    return [sample_at(columns, row, rules) for row in range(columns.size)]
 
 
 def act_as_dict_in_pytrees(kind: type) -> None:
@@ -130,31 +93,3 @@ def act_as_dict_in_pytrees(kind: type) -> None:
 
 
 act_as_dict_in_pytrees(Sample)
-act_as_dict_in_pytrees(LazySample)
-
-
-class Batch(NamedTuple):
-    columns: dict[FeaturePath, Column]
-    size: int
-    rules: Rules
-    finished: frozenset[FeaturePath] = frozenset()  # columns of a transform's results, which are handed on as they are
-
-    def value(self, path: FeaturePath, row: int) -> Any:
-        value = self.columns[path].row(row)
-        return value if path in self.finished else to_torch(value, self.rules.at(path).image)
-
-    def values(self, row: int) -> Any:
-        return nest({path: self.value(path, row) for path in self.columns})
-
-    def sample(self, row: int) -> Any:
-        return with_rules(self.values(row), self.rules)
-
-    def samples(self, start: int = 0, stop: int | None = None) -> list[Any]:
-        rows = range(start, self.size if stop is None else stop)
-        if () in self.columns:
-            return list(map(self.sample, rows))
-        names = dict.fromkeys(path[0] for path in self.columns)
-        samples = [LazySample(names) for _ in rows]
-        for row, sample in zip(rows, samples, strict=True):
-            sample._batch, sample._row = self, row
-        return samples

@@ -1,143 +1,159 @@
-"""The iterable dataset."""
+"""What a stream of one source and a mix of several share: epochs, and iterating under any DataLoader."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from .._util.arrays import Array
-from ..order.shares import DEFAULT_WINDOW_BYTES, REMAINDERS, GlobalShare, History, Order, Placement
-from ..order.state import Cursor, SourceIdentity
-from ..records.patterns import Paths
-from ..records.selection import Selection
-from ..records.shard_set import describe_damage
-from .base import DatasetBase
-from .iteration import Stream, checked_count, log
-from .jobs import Draw, Pools
-from .ranks import checked_placement
-from .slots import BlockFeed, GlobalFeed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from .._util.arguments import checked_count
+from ..errors import RecordError
+from ..features.columns import Rules
+from ..order.shares import Placement, even_part
+from ..order.state import Cursor, StateError
+from ..pipeline.assemble import assemble
+from ..pipeline.clock import Clock
+from ..pipeline.decode import decode_job
+from ..pipeline.driver import Driver
+from ..pipeline.jobs import JOB_SAMPLES, Sizing, Turns, plan_jobs
+from .collation import Collating, samples_for, takes_rows
+from .epoch_state import EpochState, HasEpochStates
+from .stock_loader import collate_fn_behind, loader_at
+from .stream_core import StreamCore
 
 
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
+@dataclass
+class _WorkerProgress:
+    cursor: Cursor | None = None
+    done: int = 0
 
 
-class IterableRecordDataset(DatasetBase, Stream):
-    """Records in a reproducible order, shared out over ranks and workers so that each comes once an epoch.
+class Stream(Collating, HasEpochStates, IterableDataset[Any]):
+    batch_size: int | None
 
-    The first arguments are RecordDataset's. `batch_size` is needed only under a stock DataLoader with workers.
-    `order` is "global" (a full shuffle), "block" (for compressed or remote shards) or "auto". `shuffle_window` is the
-    bytes of records that block order holds. `remainder` evens the ranks out: "pad", "drop" or "exact".
-    `on_error="skip"` reads past up to `max_errors` damaged records for each rank and epoch.
-    """
+    def _start_stream(self, core: StreamCore, batch_size: int | None) -> None:
+        self._core, self.batch_size = core, batch_size
+        self._progress, self._loaded = _WorkerProgress(), _WorkerProgress()
 
-    def __init__(
-        self,
-        source: Paths,
-        features: Any = None,
-        *,
-        transform: Any = None,
-        format: str = "auto",
-        compression: str | None = "auto",
-        verify: bool = True,
-        index_dir: str | os.PathLike[str] | None = None,
-        storage_options: Mapping[str, Any] | None = None,
-        shuffle: bool = False,
-        seed: int = 0,
-        batch_size: int | None = None,
-        order: str = "auto",
-        shuffle_window: int | None = None,
-        remainder: str = "pad",
-        on_error: str = "raise",
-        max_errors: int | None = 100,
-        rank: int | None = None,
-        world_size: int | None = None,
-    ) -> None:
-        check_choice("order", order, ("auto", "global", "block"))
-        check_choice("remainder", remainder, REMAINDERS)
-        check_choice("on_error", on_error, ("raise", "skip"))
-        self._start_stream(batch_size, checked_placement(rank, world_size))
-        self._remainder, self._skips, self._asked_order = remainder, on_error == "skip", order
-        self._max_errors = None if max_errors is None else checked_count("max_errors", max_errors, 0)
-        self._asked_window = None if shuffle_window is None else checked_count("shuffle_window", shuffle_window, 1)
-        self._order = Order(0, checked_count("seed", seed, -(2**64)), bool(shuffle), remainder)
-        self._open(
-            source,
-            features,
-            transform,
-            format=format,
-            compression=compression,
-            verify=verify,
-            index_dir=index_dir,
-            storage_options=storage_options,
-            allow_damage=self._skips,
-        )
-        self._settle_order()
-        if self._skips:
-            self._log_harmless_damage()
+    def _rules(self) -> Rules:
+        return self._core.plan.rules
 
-    def _settle_order(self) -> None:
-        shards = self._reader.shards
-        self._record_bytes = max(shards.stream_bytes // max(shards.num_records, 1), 1)
-        self._budget = self._asked_window or DEFAULT_WINDOW_BYTES
-        self._order = self._order._replace(size=self.num_records, block_records=0, window_records=0)
-        if self._asked_order == "block" or (self._asked_order == "auto" and shards.dear):
-            self._order = self._order.in_blocks(self._record_bytes, self._budget)
-        self._known_identity: SourceIdentity | None = None
-        self._stored_order: Selection | None = None
+    def _epoch_states(self) -> Sequence[EpochState]:
+        return self._core.state, *self._core.source_states
 
-    def _log_harmless_damage(self) -> None:
-        shards = self._reader.shards
-        for file, facts in zip(shards.files, shards.facts, strict=True):
-            for damage in facts.damage:
-                if not damage.lost:
-                    log.warning("%s. No record is lost.", describe_damage(file, facts, damage))
-
-    def select(self, records: Any) -> IterableRecordDataset:
-        view = super().select(records)
-        view._start_stream(self.batch_size, self._given_placement)
-        view._shared.set_epoch(self._shared.epoch)
-        view._settle_order()
-        return view
-
-    select.__doc__ = DatasetBase.select.__doc__
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order and augmentation of the next pass. It reaches persistent workers too."""
+        self._core.state.set_epoch(checked_count("epoch", epoch, 0))
 
     @property
-    def _sources(self) -> Sequence[IterableRecordDataset]:
-        return (self,)
+    def skipped(self) -> int:
+        """The damaged records that this rank has met in the current or last pass."""
+        return self._core.skipped
 
-    def _identity(self) -> SourceIdentity:
-        if self._known_identity is None:
-            fingerprint = f"{self._reader.shards.fingerprint()}/{self._selection.fingerprint()}"
-            self._known_identity = SourceIdentity(
-                fingerprint, self._asked_order != "auto", self._asked_window is not None
+    def __len__(self) -> int:
+        plan = self._core.plan
+        length = plan.length(plan.start(0), self._core.ranks.placement())
+        if length is None:
+            raise TypeError("An endless mix has no length. Pass epoch_size= to give it one.")
+        loader = loader_at(sys._getframe(1))
+        if loader is not None and loader.num_workers > 1 and loader.batch_size not in (self.batch_size, None, 1):
+            _warn_of_unknown_batch_size()
+        return length
+
+    def __iter__(self) -> Iterator[Any]:
+        # Not a generator itself: a loaded state belongs to this iterator, even if it is never started.
+        self._progress, self._loaded = self._loaded, _WorkerProgress()
+        if worker := get_worker_info():
+            self._core.start_pass(worker.id, worker.seed - worker.id)  # a worker's seed is the pass's plus its id
+        else:
+            self._core.start_pass(None)
+        # What a transform of the whole sample returns may be torch's to collate.
+        rebuilt = any(source.transform and source.transform.may_change(()) for source in self._core.plan.sources)
+        return self._iterate(self._progress, as_rows=not rebuilt and takes_rows(collate_fn_behind(sys._getframe(1))))
+
+    def state_dict(self) -> dict[str, Any]:
+        """One worker's progress, for torchdata's StatefulDataLoader. To save a run yourself, use RecordLoader's."""
+        plan, state = self._core.plan, self._core.state
+        if state.has_workers and not get_worker_info():
+            raise RuntimeError(
+                "This stream is read by other processes or by a RecordLoader, so it does not know the position. "
+                "Call state_dict() on the loader: a RecordLoader, or torchdata's StatefulDataLoader."
             )
-        return self._known_identity
+        progress = self._loaded if self._loaded.cursor else self._progress
+        saved = plan.save(progress.cursor or plan.start(state.epoch))
+        return {"stream": saved, "done": progress.done, "place": self._place()}
 
-    def _length(self, cursor: Cursor, placement: Placement) -> int:
-        return cursor.orders[0].share(cursor.epoch, cursor.history, placement).length
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or state.keys() != {"stream", "done", "place"}:
+            raise StateError("This is not a stream's state. A RecordLoader's goes to RecordLoader.load_state_dict().")
+        if state["place"] != self._place():
+            raise StateError(
+                f"This state was saved by {state['place']}, and this is {self._place()}. StatefulDataLoader needs them "
+                "unchanged, and each rank's own state. RecordLoader resumes with any of them changed."
+            )
+        self._loaded = _WorkerProgress(self._core.plan.load(state["stream"]), checked_count("done", state["done"], 0))
 
-    def _advanced(self, cursor: Cursor, world_size: int, taken: int) -> History:
-        return cursor.orders[0].advanced(cursor.history, world_size, taken)
+    def _place(self) -> dict[str, Any]:
+        worker = get_worker_info()
+        numbers = {"worker": worker.id, "num_workers": worker.num_workers} if worker else {"num_workers": 0}
+        return self._core.ranks.placement()._asdict() | numbers | {"batch_size": self.batch_size}
 
-    def _feed(
-        self, cursor: Cursor, placement: Placement, pools: Pools, wanted: Callable[[Array], Array] | None = None
-    ) -> GlobalFeed | BlockFeed:
-        order, shards = cursor.orders[0], self._reader.shards
-        share = order.share(cursor.epoch, cursor.history, placement)
-        if isinstance(share, GlobalShare):
-            return GlobalFeed(share, self._selection)
-        if self._stored_order is None:  # a block must be neighbours in the files, whatever order they were selected in
-            self._stored_order = self._selection.sorted_with_places()[0] if order.shuffle else self._selection
-        window_bytes = max(self._budget // 2, order.window_records * self._record_bytes)
-        return BlockFeed(
-            share, self._stored_order, shards, window_bytes, pools.network if shards.remote else pools.compute, wanted
-        )
+    def _turns(self, length: int | None, worker: int, workers: int) -> Turns:
+        if workers == 1:
+            return Turns(0, length)
+        if self.batch_size or length is None:  # DataLoader takes one batch from each worker in turn
+            run = self.batch_size or JOB_SAMPLES
+            return Turns(worker * run, length, run, workers * run)
+        return Turns(*even_part(length, workers, worker))
 
-    def _planner(
-        self, cursor: Cursor, placement: Placement, pools: Pools, wanted: Callable[[Array], Array] | None
-    ) -> Callable[[Array], list[Draw]]:
-        feed = self._feed(cursor, placement, pools, wanted)
-        return lambda positions: [Draw(0, cursor.epoch, feed.take(positions))]
+    def _check_loader(self, placement: Placement, worker: int, workers: int, resumed: bool) -> None:
+        core = self._core
+        if placement.world_size > 1 and core.ranks.is_sharded_again():
+            raise RecordError(
+                f"Accelerate is sharding this stream, which already shards itself over {placement.world_size} ranks, "
+                "so most records would never be seen. Use a RecordLoader and leave it out of accelerator.prepare(), "
+                "or pass rank=0, world_size=1 to the stream and let Accelerate shard it."
+            )
+        if worker == 0 and workers > 1 and not self.batch_size:
+            _warn_of_unknown_batch_size()
+        shuffled = any(source.options.shuffle for source in core.plan.sources)
+        if worker == 0 and core.state.start_epoch() and shuffled and not resumed:
+            warnings.warn(
+                f"Epoch {core.state.epoch} of a shuffled stream is starting again, in the same order. Call "
+                "stream.set_epoch(epoch) before each epoch, or use RecordLoader, which counts epochs itself.",
+                stacklevel=3,
+            )
+
+    def _iterate(self, progress: _WorkerProgress, as_rows: bool) -> Iterator[Any]:
+        core, info = self._core, get_worker_info()
+        plan, placement, clock, rules = core.plan, core.ranks.placement(), Clock(), self._rules()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        self._check_loader(placement, worker, workers, resumed=progress.cursor is not None)
+        cursor = progress.cursor = progress.cursor or plan.start(core.state.epoch)
+        turns = self._turns(plan.length(cursor, placement), worker, workers)
+        jobs = plan_jobs(plan, cursor, placement, turns, Sizing(self.batch_size), progress.done)
+        with Driver(plan.sources, 0, clock) as driver:
+            for decoded in driver.run(jobs, lambda job: decode_job(plan.sources, job, clock)):
+                columns, rows, _ = assemble(plan.sources, decoded, clock)
+                core.report(decoded.losses, worker)
+                first = progress.done
+                for done, sample in zip((rows + first + 1).tolist(), samples_for(columns, rules, as_rows), strict=True):
+                    progress.done = done
+                    yield sample
+                progress.done = first + decoded.job.size
+
+
+def core_of(stream: Stream) -> StreamCore:
+    return stream._core
+
+
+def _warn_of_unknown_batch_size() -> None:
+    warnings.warn(
+        "Several workers are batching a stream that does not know their batch size, so each ends on a short batch "
+        "and len(loader) may be too small. Pass the same batch_size= to the stream, or use RecordLoader.",
+        stacklevel=3,
+    )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._util.arguments import checked_count
 from ..errors import RecordError, printable
 from ..features.columns import FeaturePath, nest
 from ..records.index.catalog import Catalog
@@ -19,9 +20,8 @@ from ..storage.cache import cache_folder
 from ..tfds.description import Leaf, leaves
 from ..tfds.folder import Folder
 from ..tfds.leaf_decoders import StepsDecoder, spec_for
-from .iteration import checked_count
+from .iterable import IterableRecordDataset
 from .map_style import RecordDataset
-from .stream import IterableRecordDataset
 
 
 def _described_leaves(folder: Folder) -> list[Leaf]:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from .._util.arrays import Array, offsets_of
 from .._util.spans import Spans
@@ -22,14 +19,6 @@ class Payloads(NamedTuple):
         damage = {n: self.damage[n] for n in numbers.tolist() if n in self.damage} if self.damage else {}
         return Payloads(self.spans.take(rows), numbers, self.contents[rows], damage)
 
-    @classmethod
-    def join(cls, parts: Sequence[Payloads]) -> Payloads:
+    def compacted(self) -> Payloads:
         """A copy that holds nothing else alive."""
-        sizes = np.concatenate([part.spans.sizes for part in parts])
-        joined = [part.spans.joined() for part in parts]
-        return cls(
-            Spans(joined[0] if len(parts) == 1 else np.concatenate(joined), offsets_of(sizes)[:-1], sizes),
-            np.concatenate([part.numbers for part in parts]),
-            np.concatenate([part.contents for part in parts]),
-            {number: cause for part in parts for number, cause in part.damage.items()},
-        )
+        return self._replace(spans=Spans(self.spans.joined(), offsets_of(self.spans.sizes)[:-1], self.spans.sizes))

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from .. import _native
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array, offsets_of, split_by_size
 from .._util.limits import RECORD_BYTES
 from .._util.recycling import returnable
 from .._util.spans import Spans
@@ -26,24 +24,20 @@ from .payloads import Payloads
 from .shard_set import Places, ShardSet
 
 _WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another request or seek point
-_LONGEST_READ = 6 << 20
+LONGEST_READ = 6 << 20
 _FRAME_SLACK = 32
-
-
-class WindowTooLargeError(Exception):
-    pass
 
 
 class Reads:
     """Plans the reads for some records. Each of `runs` must then go through `read`, on any thread, in any order.
 
-    A shuffle window, with its `window_bytes`, is read in stored order even from plain files.
+    A shuffle window is read in stored order even from plain files.
     """
 
-    def __init__(self, shards: ShardSet, numbers: Array, *, window_bytes: int | None = None) -> None:
+    def __init__(self, shards: ShardSet, numbers: Array, *, is_window: bool = False) -> None:
         self._shards, self._asked, located = shards, numbers, shards.located
         self._rows: Array | None = None  # where each record is, if they were sorted
-        if (window_bytes or not located.all_direct) and len(numbers) > 1:
+        if (is_window or not located.all_direct) and len(numbers) > 1:
             order = np.argsort(numbers)
             self._rows = np.empty_like(order)
             self._rows[order] = np.arange(len(order))
@@ -51,12 +45,10 @@ class Reads:
         self._numbers, self._places = numbers, shards.locate(numbers)
         sizes = self._places.sizes
         self._starts = offsets_of(sizes)
-        if window_bytes and self._starts[-1] > window_bytes and len(numbers) > 1:
-            raise WindowTooLargeError
         if self._starts[-1] > RECORD_BYTES.value:
             largest = int(sizes.argmax())
             RECORD_BYTES.check(int(sizes[largest]) - _FRAME_SLACK, shards.describe(int(numbers[largest])))
-        self._data = returnable(int(self._starts[-1])) if window_bytes else np.empty(self._starts[-1], np.uint8)
+        self._data = returnable(int(self._starts[-1])) if is_window else np.empty(self._starts[-1], np.uint8)
         self._spans = Spans(self._data, np.empty_like(sizes), np.empty_like(sizes))
         self._damage: dict[int, str] = {}
         self.runs = self._plan_runs() if self._rows is not None else [slice(0, len(numbers))] * bool(len(numbers))
@@ -66,7 +58,7 @@ class Reads:
         breaks = np.ones(len(shards), bool)
         breaks[1:] = (shards[1:] != shards[:-1]) | (offsets[1:] - offsets[:-1] - sizes[:-1] > _WIDEST_GAP)
         run_offsets = offsets[np.maximum.accumulate(np.where(breaks, np.arange(len(breaks)), 0))]
-        parts = (offsets - run_offsets) // _LONGEST_READ
+        parts = (offsets - run_offsets) // LONGEST_READ
         breaks[1:] |= parts[1:] != parts[:-1]
         return list(itertools.starmap(slice, itertools.pairwise([*np.flatnonzero(breaks).tolist(), len(breaks)])))
 
@@ -174,36 +166,15 @@ class Reads:
 
 
 def read_payloads(shards: ShardSet, numbers: Array) -> Payloads:
-    fetch = Reads(shards, numbers)
-    for _ in ordered_map(fetch.read, fetch.runs, REMOTE_THREADS) if shards.remote else map(fetch.read, fetch.runs):
+    reads = Reads(shards, numbers)
+    for _ in ordered_map(reads.read, reads.runs, REMOTE_THREADS if shards.remote else 1):
         pass
-    return fetch.payloads()
+    return reads.payloads()
 
 
-def column_reader(shards: ShardSet, numbers: Array) -> Callable[[Any], bool] | None:
-    """A call that takes records of plain local files straight to the columns of its argument, or declines."""
-    located = shards.located
-    if not (_native.records and located.all_direct and len(numbers)):
-        return None
-    places = shards.locate(numbers)
-    if not 0 <= places.sizes.min() <= places.sizes.max() < min(RECORD_BYTES.value, _LONGEST_READ):
-        return None
-    kinds = located.framings[places.shards], located.contents[places.shards]
-    return functools.partial(_native.records.read_columns, *shards.pool().arguments, *places, *kinds, shards.verify)
-
-
-def split_by_bytes(shards: ShardSet, numbers: Array, most_bytes: int) -> Iterator[slice]:
-    """Consecutive parts of `numbers`. Only a part of one record can exceed `most_bytes`."""
-    offsets, start = offsets_of(shards.locate(numbers).sizes), 0
-    while start < len(numbers):
-        stop = max(int(offsets.searchsorted(offsets[start] + most_bytes, "right")) - 1, start + 1)
-        yield slice(start, stop)
-        start = stop
-
-
-def in_parts(shards: ShardSet, numbers: range | Array, *, part_bytes: int = _LONGEST_READ) -> Iterator[Array]:
+def in_parts(shards: ShardSet, numbers: range | Array, *, part_bytes: int = LONGEST_READ) -> Iterator[Array]:
     """`numbers` in parts of a size that suits `read_payloads`."""
     for start in range(0, len(numbers), 1 << 16):
         group = numbers[start : start + (1 << 16)]
         group = np.arange(group.start, group.stop, group.step) if isinstance(group, range) else group
-        yield from (group[part] for part in split_by_bytes(shards, group, part_bytes))
+        yield from (group[part] for part in split_by_size(shards.locate(group).sizes, part_bytes))

@@ -16,7 +16,7 @@ from ..errors import LimitError
 from ..features import specs
 from ..features.columns import Column, FeaturePath, Objects, Pixels, Rule, nest, split
 from ..features.decoders import Context, Decoder, note_bad_images
-from ..features.parsing import Field, Stored, features_of, missing_error, row_error
+from ..features.parsing import Field, MissingFeatureError, Stored, features_of, row_error
 from ..features.schema import as_stored
 from ..images.decoding import decode_images
 from ..payloads.dtypes import convert, from_bytes, numpy_dtype
@@ -61,12 +61,13 @@ def spec_for(leaf: Leaf) -> specs.Spec | Decoder:
 class _AsStored(Decoder):
     """A feature of an unknown type: its stored values, or a dict of them if it has several keys."""
 
-    rule = Rule(inferred=True)
+    rule, needs_payloads = Rule(inferred=True), True
 
     def __init__(self, leaf: Leaf) -> None:
         self._key = leaf.key
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        assert context.payloads
         records = (as_stored(features_of(context.payloads, row)) for row in range(len(context.valid)))
         prefix = f"{self._key}/"
         return Objects(
@@ -153,7 +154,7 @@ class LeafDecoder(Decoder):
                 if not self._item_count(record):
                     if self.leaf.optional:
                         return None
-                    raise missing_error(record.context.payloads, record.row, self.fields[0].key)
+                    raise MissingFeatureError(record.row, self.fields[0].key)
                 return self._items(record, None)[0]
             items = self._items(record, steps if self.leaf.depth == 1 else None)
             for lengths in reversed(record.parts[1 + self._has_shapes :]):
@@ -221,13 +222,14 @@ class StepsDecoder(Decoder):
 
     def __init__(self, path: FeaturePath, leaves: Sequence[Leaf], steps: slice, window: int | None) -> None:
         self._path, self._steps, self._window = path, steps, window
+        self.is_random = window is not None
         self._leaves = [LeafDecoder(leaf) for leaf in leaves]
         self.fields = [field for leaf in self._leaves for field in leaf.fields]
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         columns = iter(stored)
         by_leaf = [leaf.records([next(columns) for _ in leaf.fields], context) for leaf in self._leaves]
-        seeds = context.seeds("/".join(self._path)).tolist() if self._window else [0] * len(context.valid)
+        seeds = context.seeds_for("/".join(self._path)).tolist() if self._window else [0] * len(context.valid)
         return Objects([self._episode(records, seed) for *records, seed in zip(*by_leaf, seeds, strict=True)])
 
     def _episode(self, records: list[_Record], seed: int) -> Any:

@@ -21,7 +21,8 @@ _STORED_KINDS = {
 }
 
 
-def _stored_damage(record: Any, lost: Any, offset: Any, cause: Any) -> Damage:
+def _stored_damage(fields: Any) -> Damage:
+    record, lost, offset, cause = fields
     return Damage(int(record), int(lost), int(offset), str(cause), _STORED_KINDS.get(cause, DamageKind.BROKEN))
 
 
@@ -48,7 +49,7 @@ class ShardFacts(NamedTuple):
         try:
             facts = cls(**stored)
             bookkeeping = [(int(start), int(stop)) for start, stop in facts.bookkeeping]
-            damage = [_stored_damage(*fields) for fields in facts.damage]
+            damage = [_stored_damage(fields) for fields in facts.damage]
             edges = [0, *(edge for pair in bookkeeping for edge in pair), facts.records]
             numbers = (facts.size, facts.records, facts.stream_bytes, facts.content)
             sound = facts.format in CONTAINERS and edges == sorted(edges) and all(type(n) is int for n in numbers)

@@ -1,0 +1,24 @@
+"""Checks of the arguments that public functions take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+
+def checked_count(name: str, value: Any, lowest: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer; got {value!r}.")
+    if value < lowest:
+        raise ValueError(f"{name} must be at least {lowest}; got {value}.")
+    return operator.index(value)
+
+
+def optional_count(name: str, value: Any, lowest: int) -> int | None:
+    return None if value is None else checked_count(name, value, lowest)
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")

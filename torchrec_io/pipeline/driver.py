@@ -1,0 +1,120 @@
+"""Takes jobs through the stages: on the calling thread, or ahead of it on a pool."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from .._util.arrays import Array
+from .._util.threads import REMOTE_THREADS
+from ..features.columns import Columns
+from ..features.footprint import array_bytes_in
+from .assemble import assemble
+from .clock import Clock
+from .decode import decode_job
+from .fetch import Fetcher, FetchingJob
+from .request import Job
+from .source import Source
+
+Result = TypeVar("Result")
+
+_PREFETCH_BYTES = 1 << 30
+_FEWEST_JOBS_AHEAD = 2
+
+
+def prefetch_budget(sources: Sequence[Source]) -> int:
+    return min(source.options.shuffle_window or _PREFETCH_BYTES for source in sources)
+
+
+def read_records(source: Source, numbers: Array, seeds: Array) -> Columns:
+    """All the stages for some records, outside any epoch."""
+    clock = Clock()
+    decoded = decode_job([source], FetchingJob(Job.of_records(numbers, seeds), [None]), clock)
+    return assemble([source], decoded, clock).columns
+
+
+class Driver:
+    """The threads of one pass. Use it in a `with` block, which ends them."""
+
+    def __init__(
+        self, sources: Sequence[Source], threads: int, clock: Clock, initializer: Callable[[], None] | None = None
+    ) -> None:
+        self._sources, self._threads, self._clock = sources, threads, clock
+        self._compute = ThreadPoolExecutor(threads, "torchrec_io", initializer) if threads else None
+        self._network = ThreadPoolExecutor(REMOTE_THREADS, "torchrec_io-network")  # starts threads only when used
+
+    def __enter__(self) -> Driver:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._network.shutdown(wait=False, cancel_futures=True)
+        if self._compute:
+            with contextlib.suppress(RuntimeError):  # the garbage collector may run this on one of those threads
+                self._compute.shutdown(cancel_futures=True)
+
+    def fetching(self, jobs: Iterator[Job]) -> Iterator[FetchingJob]:
+        """Plans each job when it is asked for, and starts its reads."""
+        fetcher = Fetcher(self._sources, self._compute, self._network, self._clock)
+        while True:
+            with self._clock.timing("plan"):
+                job = next(jobs, None)
+                fetching = job and fetcher.start(job)
+            if not fetching:
+                return
+            yield fetching
+
+    def run(self, jobs: Iterator[Job], work: Callable[[FetchingJob], Result]) -> Iterator[Result]:
+        """`work` on each job, in order. Up to two for each thread are under way, within the prefetch budget."""
+        if self._compute is None:
+            yield from map(work, self.fetching(jobs))
+            return
+
+        def work_and_weigh(fetching: FetchingJob) -> tuple[Result, int]:
+            result = work(fetching)
+            return result, array_bytes_in(result)
+
+        upcoming, budget = self.fetching(jobs), _Budget(self._sources, 2 * self._threads + 1)
+        pending: deque[Future[tuple[Result, int]]] = deque()
+        while True:
+            while budget.has_room() and (fetching := next(upcoming, None)):
+                budget.add(fetching.job)
+                pending.append(self._compute.submit(work_and_weigh, fetching))
+            if not pending:
+                return
+            result, decoded_bytes = pending.popleft().result()
+            budget.remove_oldest(decoded_bytes)
+            yield result
+            del result  # or it would be held through the wait for the next
+
+
+class _Budget:
+    """The memory of the jobs that are under way, as the plan expects it and the finished ones correct it."""
+
+    def __init__(self, sources: Sequence[Source], most_jobs: int) -> None:
+        self._most_bytes, self._most_jobs = prefetch_budget(sources), most_jobs
+        self._jobs: deque[Job] = deque()
+        # Until a job has shown what it inflates to, assume the worst.
+        self._is_known = not any(source.footprint.inflates for source in sources)
+        self._correction = 1.0
+
+    def has_room(self) -> bool:
+        count = len(self._jobs)
+        if count < _FEWEST_JOBS_AHEAD:
+            return True
+        if count >= self._most_jobs or not self._is_known:
+            return False
+        held = sum(job.expected_bytes for job in self._jobs) * self._correction
+        return held + held / count <= self._most_bytes
+
+    def add(self, job: Job) -> None:
+        self._jobs.append(job)
+
+    def remove_oldest(self, decoded_bytes: int) -> None:
+        job = self._jobs.popleft()
+        # Stored bytes count twice, since text and bytes features are copies of them.
+        found = (2 * job.stored_bytes + decoded_bytes) / max(job.expected_bytes, 1)
+        self._correction = max(found, self._correction * 0.75)  # quick to rise and slow to fall
+        self._is_known = True

@@ -1,0 +1,86 @@
+"""All that the stages know of a dataset."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from .._util.arrays import Array
+from ..features.columns import Columns, FeaturePath
+from ..features.footprint import Footprint
+from ..features.schema import Schema
+from ..order.permutation import Use, derive_key, random_bits
+from ..order.shares import DEFAULT_WINDOW_BYTES, Order
+from ..order.state import SourceIdentity
+from ..records.protocol import Records
+from ..records.selection import Selection
+
+
+class Transform(Protocol):
+    """The user's code. It draws from generators that the whole process shares, so it never runs on our threads."""
+
+    def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
+    def may_change(self, path: FeaturePath) -> bool: ...
+
+
+class OrderOptions(NamedTuple):
+    """As the user gave them."""
+
+    shuffle: bool = False
+    seed: int = 0
+    order: str = "auto"
+    shuffle_window: int | None = None
+    remainder: str = "pad"
+
+
+class ErrorPolicy(NamedTuple):
+    skips: bool = False
+    max_errors: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    records: Records
+    selection: Selection
+    schema: Schema
+    transform: Transform | None = None
+    options: OrderOptions = OrderOptions()  # noqa: RUF009
+    errors: ErrorPolicy = ErrorPolicy()  # noqa: RUF009
+
+    @property
+    def mean_record_bytes(self) -> int:
+        return max(self.records.stream_bytes // max(len(self.records), 1), 1)
+
+    @property
+    def window_budget(self) -> int:
+        return self.options.shuffle_window or DEFAULT_WINDOW_BYTES
+
+    @functools.cached_property
+    def order(self) -> Order:
+        options = self.options
+        order = Order(len(self.selection), options.seed, options.shuffle, options.remainder)
+        if options.order == "block" or (options.order == "auto" and self.records.dear):
+            return order.in_blocks(self.mean_record_bytes, self.window_budget)
+        return order
+
+    @functools.cached_property
+    def identity(self) -> SourceIdentity:
+        fingerprint = f"{self.records.fingerprint()}/{self.selection.fingerprint()}"
+        return SourceIdentity(fingerprint, self.options.order != "auto", self.options.shuffle_window is not None)
+
+    @functools.cached_property
+    def block_selection(self) -> Selection:
+        """A shuffled block must be neighbours in the files, whatever order they were selected in."""
+        return self.selection.sorted_with_places()[0] if self.options.shuffle else self.selection
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        footprint = self.schema.footprint
+        if footprint.growth and self.records.may_be_sparse:
+            return footprint._replace(inflates=True)
+        return footprint
+
+    def seeds(self, epoch: int, numbers: Array) -> Array:
+        """For each record's augmentation."""
+        return random_bits(derive_key(Use.AUGMENTATION, self.options.seed, epoch), numbers)

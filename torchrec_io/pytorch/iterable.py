@@ -1,0 +1,97 @@
+"""The iterable dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .._util.arguments import check_choice, checked_count, optional_count
+from ..order.shares import REMAINDERS, Placement
+from ..pipeline.plan import SinglePlan
+from ..pipeline.source import ErrorPolicy, OrderOptions
+from ..records.patterns import Paths
+from ..records.shard_set import describe_damage
+from .base import DatasetBase
+from .epoch_state import EpochState
+from .ranks import RankFinder, checked_placement
+from .stream import Stream
+from .stream_core import StreamCore, log
+
+
+class IterableRecordDataset(DatasetBase, Stream):
+    """Records in a reproducible order, shared out over ranks and workers so that each comes once an epoch.
+
+    The first arguments are RecordDataset's. `batch_size` is needed only under a stock DataLoader with workers.
+    `order` is "global" (a full shuffle), "block" (for compressed or remote shards) or "auto". `shuffle_window` is the
+    bytes of records that block order holds. `remainder` evens the ranks out: "pad", "drop" or "exact".
+    `on_error="skip"` reads past up to `max_errors` damaged records for each rank and epoch.
+    """
+
+    def __init__(
+        self,
+        source: Paths,
+        features: Any = None,
+        *,
+        transform: Any = None,
+        format: str = "auto",
+        compression: str | None = "auto",
+        verify: bool = True,
+        index_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        batch_size: int | None = None,
+        order: str = "auto",
+        shuffle_window: int | None = None,
+        remainder: str = "pad",
+        on_error: str = "raise",
+        max_errors: int | None = 100,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        check_choice("order", order, ("auto", "global", "block"))
+        check_choice("remainder", remainder, REMAINDERS)
+        check_choice("on_error", on_error, ("raise", "skip"))
+        placement = checked_placement(rank, world_size)
+        errors = ErrorPolicy(on_error == "skip", optional_count("max_errors", max_errors, 0))
+        seed, shuffle_window = (
+            checked_count("seed", seed, -(2**64)),
+            optional_count("shuffle_window", shuffle_window, 1),
+        )
+        options = OrderOptions(bool(shuffle), seed, order, shuffle_window, remainder)
+        batch_size = optional_count("batch_size", batch_size, 1)
+        self._open(
+            source,
+            features,
+            transform,
+            seeded=True,
+            format=format,
+            compression=compression,
+            verify=verify,
+            index_dir=index_dir,
+            storage_options=storage_options,
+            allow_damage=errors.skips,
+        )
+        self._source = dataclasses.replace(self._source, options=options, errors=errors)
+        self._start_stream(self._new_core(placement, epoch=0), batch_size)
+        if errors.skips:
+            self._log_harmless_damage()
+
+    def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
+        state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)
+        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,))
+
+    def _log_harmless_damage(self) -> None:
+        for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):
+            for damage in facts.damage:
+                if not damage.lost:
+                    log.warning("%s. No record is lost.", describe_damage(file, facts, damage))
+
+    def select(self, records: Any) -> IterableRecordDataset:
+        view = super().select(records)
+        view._start_stream(view._new_core(self._core.ranks.given, self._core.state.epoch), self.batch_size)
+        return view
+
+    select.__doc__ = DatasetBase.select.__doc__

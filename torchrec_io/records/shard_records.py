@@ -1,0 +1,65 @@
+"""A set of shards as `Records`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .. import _native
+from .._util.arrays import Array
+from .._util.limits import RECORD_BYTES
+from ..formats.container import Content
+from .payloads import Payloads
+from .protocol import Records
+from .reads import LONGEST_READ, Reads, read_payloads
+from .shard_set import ShardSet
+
+
+class ShardRecords(Records):
+    def __init__(self, shards: ShardSet) -> None:
+        self.shards = shards
+
+    @property
+    def stream_bytes(self) -> int:
+        return self.shards.stream_bytes
+
+    @property
+    def remote(self) -> bool:
+        return self.shards.remote
+
+    @property
+    def dear(self) -> bool:
+        return self.shards.dear
+
+    @property
+    def may_be_sparse(self) -> bool:
+        return Content.SAGEMAKER in self.shards.located.contents
+
+    def __len__(self) -> int:
+        return self.shards.num_records
+
+    def sizes(self, numbers: Array) -> Array:
+        return self.shards.locate(numbers).sizes
+
+    def fetch(self, numbers: Array) -> Payloads:
+        return read_payloads(self.shards, numbers)
+
+    def plan_window(self, numbers: Array) -> Reads:
+        return Reads(self.shards, numbers, is_window=True)
+
+    def column_reader(self, numbers: Array) -> Callable[[Any], bool] | None:
+        shards, located = self.shards, self.shards.located
+        if not (_native.records and located.all_direct and len(numbers)):
+            return None
+        places = shards.locate(numbers)
+        if not 0 <= places.sizes.min() <= places.sizes.max() < min(RECORD_BYTES.value, LONGEST_READ):
+            return None
+        kinds = located.framings[places.shards], located.contents[places.shards]
+        return functools.partial(_native.records.read_columns, *shards.pool().arguments, *places, *kinds, shards.verify)
+
+    def describe(self, number: int) -> str:
+        return self.shards.describe(number)
+
+    def fingerprint(self) -> str:
+        return self.shards.fingerprint()
