@@ -17,18 +17,18 @@ from workloads import WORKLOADS, kind_of, make, shard_paths
 
 HERE = Path(__file__).resolve().parent
 NATIVE = HERE.parent / "torchrec_io" / "_native"
-TARGETS = {"photos": 1.5, "photos-gzip": 1.3, "table": 10, "table-gzip": 5, "floats": 6, "tokens": 3}
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore", "CUDA_VISIBLE_DEVICES": ""}
 
 
 class Contestant:
     """Stopped between its turns, so that no prefetching takes cores from another's."""
 
-    def __init__(self, name, python, data, workload, cores=None):
+    def __init__(self, name, python, data, workload, cores=None, package=None):
         self.name, self.runs = name, []
         command = [*(["taskset", "-c", cores] if cores else []), python, HERE / "contestant.py", name, data, workload]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self._process = subprocess.Popen(command, env=os.environ | QUIET, start_new_session=True, **pipes)
+        environment = os.environ | QUIET | ({"PYTHONPATH": package} if package else {})
+        self._process = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
 
     def __enter__(self):
         return self
@@ -81,13 +81,16 @@ def installed_peers(options):
     return found
 
 
-def lineup(workload, peers):
-    names = {"ours": sys.executable, "ours iterable": sys.executable, "ours map-style": sys.executable, **peers}
-    return {
-        name: python
-        for name, python in names.items()
-        if "gzip" not in workload or name not in ("ours map-style", "DALI")
-    }
+def lineup(options, workload, peers):
+    ours = ["ours"] if workload.endswith("mixed") else ["ours", "ours iterable", "ours map-style"]
+    names = [*ours, *(name.replace("ours", "baseline") for name in ours if options.baseline)]
+    for name in names if workload.endswith("mixed") else [*names, *peers]:
+        if "gzip" in workload and name.endswith(("map-style", "DALI")):
+            continue
+        package = options.baseline if name.startswith("baseline") else None
+        yield Contestant(name, peers.get(name, sys.executable), options.data, workload, package=package)
+    if workload.endswith("mixed"):
+        yield Contestant("ours one-source", sys.executable, options.data, kind_of(workload))
 
 
 def limit_rate(data, workload, seconds):
@@ -124,9 +127,7 @@ def drop_from_page_cache(paths):
 
 def measure(options, workload, peers):
     limits, cold = [], {}
-    with started(
-        Contestant(name, python, options.data, workload) for name, python in lineup(workload, peers).items()
-    ) as contestants:
+    with started(lineup(options, workload, peers)) as contestants:
         for contestant in contestants:  # the first epoch, while nothing has the files mapped
             if contestant.name in ("ours", "tf.data"):
                 drop_from_page_cache(shard_paths(options.data, workload))
@@ -136,19 +137,16 @@ def measure(options, workload, peers):
             for contestant in contestants:
                 contestant.run(options.seconds)
             limits.append(limit_rate(options.data, workload, min(options.seconds, 1)))
-    return contestants, median(limits), cold
+        contestants[0].run(f"gil {options.gil_seconds}")
+        gil = contestants[0].runs.pop()["gil"]
+    return contestants, median(limits), cold, gil
 
 
-def report(workload, contestants, limit, cold):
-    best = max(
-        (contestant for contestant in contestants if not contestant.name.startswith("ours")),
-        key=lambda peer: peer.rate,
-        default=None,
-    )
-    print(
-        f"\n{workload}: target {TARGETS[workload]}x; a bare C loop over the uncompressed files does "
-        f"{limit:,.0f} records/s"
-    )
+def report(workload, contestants, limit, cold, gil):
+    peers = [one for one in contestants if not one.name.startswith(("ours", "baseline"))]
+    best = max(peers, key=lambda peer: peer.rate, default=None)
+    print(f"\n{workload}: a bare C loop over the uncompressed files does {limit:,.0f} records/s")
+    print(f"{gil:.1%} of our CPU time holds the GIL, which would bind at {1 / max(gil, 1e-3):.0f} cores")
     print(
         "| reader | records/s | lowest to highest | x best peer | of the C loop | CPU us/record | peak MB | "
         "cold records/s |"
@@ -197,16 +195,19 @@ def main():
     parser.add_argument(
         "--peers-python", default=sys.executable, help="a Python with torch, DALI and the tfrecord package"
     )
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--baseline", help="a folder with another build of torchrec_io, to race too")
+    parser.add_argument("--gil-seconds", type=float, default=8, help="of sampling who holds the GIL")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
-    peers, ratios = installed_peers(options), []
+    peers, ratios = {} if options.no_peers else installed_peers(options), []
     for workload in options.workloads:
         make(options.data, workload)
         ratios.append(report(workload, *measure(options, workload, peers)))
-    if options.chart and all(ratios):
-        options.chart.write_text(chart(ratios))
+    if options.chart and any(ratios):
+        options.chart.write_text(chart(list(filter(None, ratios))))
 
 
 if __name__ == "__main__":

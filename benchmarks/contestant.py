@@ -4,8 +4,11 @@ It builds its pipeline and says "ready". For each line "SECONDS" on its input it
 rate. The peers' environments need nothing of torchrec_io.
 """
 
+import ctypes
+import gc
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -28,26 +31,32 @@ def endless(loader, set_epoch=lambda epoch: None):
         yield from loader
 
 
-def ours(files, kind, gzip, variant):
+def ours(files, workload, variant):
     from torch.utils.data import DataLoader
 
     import torchrec_io as rio
 
+    kind = kind_of(workload)
     workers = {"batch_size": BATCH[kind], "num_workers": CORES, "persistent_workers": True}
     if variant == "map-style":
-        return endless(
-            DataLoader(rio.RecordDataset(files, features(kind), transform=transform(kind)), shuffle=True, **workers)
-        )
-    order = "block" if variant == "block" else "auto"
-    stream = rio.IterableRecordDataset(
-        files, features(kind), transform=transform(kind), shuffle=True, batch_size=BATCH[kind], order=order
-    )
+        dataset = rio.RecordDataset(files, features(kind), transform=transform(kind))
+        return endless(DataLoader(dataset, shuffle=True, **workers))
+
+    def stream_of(files):
+        options = {"shuffle": True, "batch_size": BATCH[kind], "order": "block" if variant == "block" else "auto"}
+        return rio.IterableRecordDataset(files, features(kind), transform=transform(kind), **options)
+
+    if workload.endswith("mixed"):
+        stream = rio.mix([stream_of(files[:3]), stream_of(files[3:])], [3, 1], epoch_size=RECORDS[kind])
+    else:
+        stream = stream_of(files)
     if variant == "iterable":
         return endless(DataLoader(stream, **workers), stream.set_epoch)
     return endless(rio.RecordLoader(stream, BATCH[kind]))
 
 
-def tf_data(files, kind, gzip, variant):
+def tf_data(files, workload, variant):
+    kind, gzip = kind_of(workload), workload.endswith("gzip")
     import tensorflow as tf
 
     specs = {name: tf.io.FixedLenFeature(shape, dtype) for name, (dtype, shape) in SHAPES[kind].items()}
@@ -74,7 +83,8 @@ def tf_data(files, kind, gzip, variant):
     )
 
 
-def dali(files, kind, gzip, variant):
+def dali(files, workload, variant):
+    kind = kind_of(workload)
     from nvidia.dali import Pipeline, fn, tfrecord
 
     defaults = {"string": "", "int64": 0, "float32": 0.0}
@@ -104,7 +114,8 @@ def dali(files, kind, gzip, variant):
             yield [output.as_array() for output in pipeline.run()]
 
 
-def tfrecord_package(files, kind, gzip, variant):
+def tfrecord_package(files, workload, variant):
+    kind, gzip = kind_of(workload), workload.endswith("gzip")
     import io
 
     from PIL import Image
@@ -128,7 +139,7 @@ def tfrecord_package(files, kind, gzip, variant):
     return iter(DataLoader(FilesByWorker(), BATCH[kind], num_workers=min(CORES, len(files))))
 
 
-READERS = {"ours": ours, "tf.data": tf_data, "DALI": dali, "tfrecord": tfrecord_package}
+READERS = {"ours": ours, "baseline": ours, "tf.data": tf_data, "DALI": dali, "tfrecord": tfrecord_package}
 
 
 def family():
@@ -155,10 +166,23 @@ def count_for(batches, seconds):
     return count, elapsed
 
 
+def gil_share(batches, seconds):
+    """Of this process's CPU time."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("gil.c"), "-o", f"{folder}/gil"], check=True)
+        sampler = ctypes.CDLL(f"{folder}/gil")
+    sampler.tick_every(1000)
+    count_for(batches, seconds)
+    sampler.tick_every(0)
+    held, ticks = (ctypes.c_long.in_dll(sampler, name).value for name in ("held_ticks", "all_ticks"))
+    return held / max(ticks, 1)
+
+
 def main():
     name, data, workload = sys.argv[1:]
     (reader, _, variant), kind = name.partition(" "), kind_of(workload)
-    batches = READERS[reader](shard_paths(data, workload), kind, workload.endswith("gzip"), variant)
+    batches = READERS[reader](shard_paths(data, workload), workload, variant)
+    gc.collect()  # or the one full collection that the imports leave due would fall in a turn
     print("ready", flush=True)
     for line in sys.stdin:
         if line.strip() == "epoch":
@@ -166,6 +190,9 @@ def main():
             for _ in range(count):
                 next(batches)
             print(json.dumps({"rate": RECORDS[kind] / (time.perf_counter() - start)}), flush=True)
+            continue
+        if line.startswith("gil"):
+            print(json.dumps({"gil": gil_share(batches, float(line.split()[1]))}), flush=True)
             continue
         memory = 0
         for _ in range(4):  # also drains what was prefetched while the others ran

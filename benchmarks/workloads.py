@@ -9,7 +9,7 @@ import numpy as np
 SHARDS = 4
 BATCH = {"photos": 64, "table": 4096, "floats": 256, "tokens": 256}
 RECORDS = {"photos": 4096, "table": 262_144, "floats": 65_536, "tokens": 65_536}
-WORKLOADS = ["photos", "photos-gzip", "table", "table-gzip", "floats", "tokens"]
+WORKLOADS = ["photos", "photos-gzip", "table", "table-gzip", "floats", "tokens", "table-mixed"]
 DENSE, SPARSE = [f"I{number}" for number in range(13)], [f"C{number}" for number in range(26)]
 VARIANTS = {
     "": {},
@@ -23,8 +23,12 @@ def kind_of(workload):
     return workload.partition("-")[0]
 
 
+def folder_of(data, workload):
+    return Path(data, workload.removesuffix("-mixed"))
+
+
 def shard_paths(data, workload):
-    return sorted(str(path) for path in Path(data, workload).glob("*.rec"))
+    return sorted(str(path) for path in folder_of(data, workload).glob("*.rec"))
 
 
 def photo_jpegs(count, rng):
@@ -85,7 +89,7 @@ def make(data, workload):
 
     import torchrec_io as rio
 
-    folder, (kind, _, variant) = Path(data, workload), workload.partition("-")
+    folder, (kind, _, variant) = folder_of(data, workload), workload.removesuffix("-mixed").partition("-")
     if folder.exists():
         return folder
     staging = folder.with_name(f".{workload}")

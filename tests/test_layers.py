@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from collections import Counter
 
 import pytest
 from support import ROOT
@@ -96,3 +97,11 @@ def test_the_check_finds_each_kind_of_fault(module, line, fault):
     sources = package_sources()
     sources[f"{PACKAGE}.{module}"] += f"\n{line}\n"
     assert any(fault in found for found in faults_in(sources))
+
+
+def test_no_two_files_or_classes_share_a_name():
+    sources = package_sources()
+    files = [module.rpartition(".")[2] for module in sources if not module.endswith("__init__")]
+    nodes = (node for source in sources.values() for node in ast.walk(ast.parse(source)))
+    classes = [node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef)]
+    assert [name for name, count in Counter(files + classes).items() if count > 1] == []

@@ -18,7 +18,7 @@ from parsing_cases import outcome, random_payload, random_requests
 
 from torchrec_io import RecordError, RecordWriter, _native
 from torchrec_io._util.spans import Spans
-from torchrec_io.features.parsing import Field, Parser, parse_in_python
+from torchrec_io.features.parsing import DirectRead, Field, Parser, parse_in_python
 from torchrec_io.images.decoding import decode_images
 from torchrec_io.images.geometry import Flip, RandomResizedCrop, plan_crops
 from torchrec_io.order.shares import GlobalShare, Order, Placement
@@ -64,7 +64,9 @@ SHARDS = [written(*pair) for pair in FORMATS]
 def read_all(path, **options):
     shards = ShardSet.open(path / "a", index_dir=path / "cache", allow_damage=True, hide_bookkeeping=True, **options)
     numbers = np.arange(min(shards.num_records, 50))
-    Parser([Field(Key("a"), Kind.INT64, 1)]).read_and_parse(ShardRecords(shards), numbers)
+    Parser([Field(Key("a"), Kind.INT64, 1)]).read_and_parse(
+        [DirectRead(ShardRecords(shards), numbers, np.arange(len(numbers)))], len(numbers)
+    )
     payloads = read_payloads(shards, numbers)
     return payloads.take(~np.isin(numbers, list(payloads.damage))).spans.strings()
 

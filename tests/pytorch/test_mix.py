@@ -2,7 +2,7 @@ import json
 from itertools import islice
 
 import pytest
-from support import ID_VALID, ids, valid_ids
+from support import ID, ID_VALID, KINDS, ids, valid_ids, write
 from torch.utils.data import DataLoader
 
 import torchrec_io as rio
@@ -67,3 +67,69 @@ def test_bad_mixes_and_states_are_refused(make_mix):
             make_mix(weights=weights)
     with pytest.raises(rio.RecordError, match="another mix"):
         rio.RecordLoader(make_mix(weights=(1, 1)), 4).load_state_dict(rio.RecordLoader(make_mix(), 4).state_dict())
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (rio.Int64((None,)), rio.Int64((None,), ragged="offsets")),
+        (rio.Int64((None,)), rio.Int64((None,), pad_value=-1)),
+        (rio.Int64((None,)), rio.Int64((None,), max_length=2)),
+        (rio.Int64((None,)), rio.Int64((2,))),
+        (rio.Int64((2,)), rio.Int64((2,), "int32")),
+        (rio.Int64((2,)), rio.Int64((2, 1))),
+        (rio.Int64((2,)), None),
+    ],
+)
+def test_sources_that_collate_differently_are_refused(tmp_path, first, second):
+    source = write(tmp_path / "a", [{"v": [1, 2]}])
+    streams = [rio.IterableRecordDataset(source, spec and {"v": spec}) for spec in (first, second)]
+    with pytest.raises(ValueError, match=r"'v' is .* in stream 0 .* in stream 1"):
+        rio.mix(streams, [1, 1])
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("kinds", [("plain", "plain"), ("plain", "gzip")])
+@pytest.mark.parametrize("names", [["id", "pair"], ["id", "list", "text", "half"]])
+def test_each_row_of_a_mixed_batch_is_one_record(tmp_path, kinds, names):
+    specs = {
+        "id": rio.Int64(),
+        "pair": rio.Int64((2,), default=-1),
+        "list": rio.Int64((None,)),
+        "text": rio.Text(),
+        "half": rio.Float(dtype="bfloat16"),
+    }
+
+    def record(number):
+        pair = {"pair": [number, number]} if number % 7 else {}
+        return {"id": number, "list": [number] * (number % 4), "text": str(number), "half": float(number), **pair}
+
+    sources = [
+        write(tmp_path / str(first), map(record, range(first, first + 30)), **KINDS[kind])
+        for first, kind in zip((0, 100), kinds, strict=True)
+    ]
+    streams = [rio.IterableRecordDataset(source, {name: specs[name] for name in names}) for source in sources]
+    batches = list(rio.RecordLoader(rio.mix(streams, [3, 1], epoch_size=200), 16))
+    assert sum(number >= 100 for number in ids(batches)) == 50
+    for batch in batches:
+        numbers = batch["id"].tolist()
+        if "pair" in names:
+            assert batch["pair"].tolist() == [[number if number % 7 else -1] * 2 for number in numbers]
+        else:
+            assert batch["text"] == list(map(str, numbers)) and batch["half"].tolist() == numbers
+            assert batch["list"].values.sum(1).tolist() == [number * (number % 4) for number in numbers]
+
+
+def test_sources_with_transforms_of_their_own_mix(numbered):
+    def rebuilt(sample):
+        return {"id": -sample["number"]}
+
+    streams = [
+        rio.IterableRecordDataset(numbered([4], first=1), ID),
+        rio.IterableRecordDataset(numbered([4], first=1), ID, transform={"id": lambda number: number * 10}),
+        rio.IterableRecordDataset(numbered([4], first=1), {"number": rio.Int64(key="id")}, transform=rebuilt),
+    ]
+    mixed = rio.mix(streams, [1, 1, 1], epoch_size=60)
+    seen = ids(rio.RecordLoader(mixed, 5))
+    assert set(seen) == {scale * number for scale in (1, 10, -1) for number in (1, 2, 3, 4)}
+    assert ids(DataLoader(mixed, 5)) == seen

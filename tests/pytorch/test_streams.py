@@ -318,8 +318,11 @@ def test_threads_end_on_break_interrupt_and_error(numbered, error):
     assert set(threading.enumerate()) <= before
 
 
-def test_batches_are_never_overwritten(numbered):
-    batches = list(loader_of(numbered([9000]), 100))
+def test_batches_are_never_overwritten(tmp_path):
+    """Many jobs, whose columns are large enough to come from recycled memory."""
+    with rio.RecordWriter(tmp_path / "a") as writer:
+        writer.write_columns({"id": np.repeat(np.arange(9000), 100).reshape(-1, 100)})
+    batches = list(loader_of(tmp_path, 100, features={"id": rio.Int64((100,))}, shuffle_window=1 << 20))
     batches[0]["id"].fill_(-1)
     assert len(set(ids(batches[1:])) - {-1}) == 8900
 

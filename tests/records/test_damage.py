@@ -224,3 +224,18 @@ def test_one_bad_read_while_indexing_is_not_remembered(ten, monkeypatch):
     monkeypatch.setattr(LocalFile, "read_into", flaky)
     with pytest.warns(RuntimeWarning, match="Two reads"):
         assert ids(rio.RecordDataset(ten, ID)) == list(range(10))
+
+
+def test_verify_false_reads_past_checksums_that_the_index_remembers(tmp_path):
+    frames = bytearray(b"".join(id_frames(10)))
+    sound = gzip.compress(frames)
+    frames[4 * SIZE - 1] ^= 1
+    (tmp_path / "record").write_bytes(gzip.compress(frames)[:-8] + sound[-8:])
+    (tmp_path / "stream").write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+    (tmp_path / "cut").write_bytes(sound[:-12])
+    for name in ("record", "stream"):
+        assert ids(rio.RecordDataset(tmp_path / name, ID, verify=False)) == list(range(10))
+        with pytest.raises(rio.CorruptRecordError, match="checksum"):
+            rio.RecordDataset(tmp_path / name, ID)
+    with pytest.raises(rio.CorruptRecordError, match="cut short"):
+        rio.RecordDataset(tmp_path / "cut", ID, verify=False)

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 _Buffer: TypeAlias = Any
 # Fields as (key + 8 NULs, kind, sequence, width); each one's values, or None to count only; each one's step
-# counts; the counts by record; the totals of values, steps and missing rows; and whether other keys are declined.
+# counts; the counts by record; totals of values, steps and missing rows to add to; and whether other keys are declined.
 _Output: TypeAlias = tuple[list[tuple[bytes, int, bool, int]], list[Any], list[Any], _Buffer, _Buffer, bool]
 
 CRC_CODE: str
@@ -65,10 +65,15 @@ def read_columns(
     framings: _Buffer,
     contents: _Buffer,
     verify: bool,
+    rows: _Buffer,
+    all_rows: int,
     output: _Output,
     /,
 ) -> bool:
-    """`read_ranges`, `unframe` and `parse_columns` in one, for numbers. False means that one of them declined."""
+    """`read_ranges`, `unframe` and `parse_columns` in one, for numbers. False means that one of them declined.
+
+    Each record goes to its entry of `rows`, in columns of `all_rows`, so several sources can fill the same ones.
+    """
 
 def encode_examples(
     columns: list[tuple[bytes, int, _Buffer, _Buffer, _Buffer]], starts: _Buffer, sizes: _Buffer, /

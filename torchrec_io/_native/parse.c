@@ -385,9 +385,10 @@ static bool parse_sagemaker(const Parser *parser, size_t row, Bytes payload) {
     return true;
 }
 
-bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, size_t first_row) {
+bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, const int64_t *rows) {
     parser->base = payloads->data, parser->limit = payloads->data + payloads->size;
-    for (size_t i = 0, row = first_row; i < payloads->count; i++, row++) {
+    for (size_t i = 0; i < payloads->count; i++) {
+        size_t row = rows ? (size_t)rows[i] : i;
         /* Payloads of a shuffle window lie far apart. */
         for (int64_t at = 0; payloads->size > 1 << 20 && i + 3 < payloads->count && at < payloads->sizes[i + 3] + 63 && at < 1024; at += 64)
             __builtin_prefetch((const void *)((uintptr_t)payloads->data + payloads->starts[i + 3] + at));

@@ -21,7 +21,7 @@ bool read_and_parse(const FilePool *pool, const Places *places, bool verify, Par
         Spans payloads = {buffer, used + SLACK, starts, sizes, count};
         sound = !read_ranges(pool, places->files + row, places->offsets + row, &frames, places->count - row, failed) &&
                 !unframe(&frames, places->framings + row, places->checksums ? places->checksums + row : NULL, verify, starts, sizes) &&
-                parse_rows(parser, &payloads, places->contents + row, row);
+                parse_rows(parser, &payloads, places->contents + row, places->rows + row);
     }
     free(buffer);
     return sound;

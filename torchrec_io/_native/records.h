@@ -69,11 +69,12 @@ typedef struct {
 } Column;
 typedef struct Parser Parser;
 Parser *new_parser(Column *columns, size_t column_count, bool no_other_keys); /* Release it with free(). */
-bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, size_t first_row);
+/* `rows` has each payload's row in the columns. NULL counts from 0. */
+bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, const int64_t *rows);
 
 /* pipeline.c: reading, checking and parsing in one go, for columns of numbers with a width. */
 typedef struct {
-    const int64_t *files, *offsets, *sizes;
+    const int64_t *files, *offsets, *sizes, *rows;
     const uint8_t *framings, *contents;
     const uint32_t *checksums;
     size_t count;

@@ -149,7 +149,7 @@ static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output)
         REQUIRE(padded_size >= 8 && kind >= KIND_BYTES && kind <= KIND_INT64 && width <= INT32_MAX);
         size_t capacity = out->len / item_size(kind, 16);
         REQUIRE(width < 0 || (!sequence && out->buf && capacity == width * rows));
-        REQUIRE(input->payloads || kind != KIND_BYTES);
+        REQUIRE(input->payloads || (kind != KIND_BYTES && width >= 0));
         columns[i] = (Column){
             .key = (const uint8_t *)key, .key_size = padded_size - 8, .kind = kind, .sequence = sequence, .width = width,
             .values = out->buf, .value_capacity = capacity, .step_counts = steps->buf,
@@ -160,13 +160,13 @@ static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output)
     if (!parser) return PyErr_NoMemory();
     bool parsed;
     Py_BEGIN_ALLOW_THREADS
-    parsed = input->payloads ? parse_rows(parser, input->payloads, input->contents, 0)
+    parsed = input->payloads ? parse_rows(parser, input->payloads, input->contents, NULL)
                              : read_and_parse(input->pool, input->places, input->verify, parser);
     Py_END_ALLOW_THREADS
     free(parser);
     int64_t *total = totals.buf;
     for (Column *column = columns; column < columns + count; column++)
-        *total++ = column->value_total, *total++ = column->step_total, *total++ = column->missing;
+        *total++ += column->value_total, *total++ += column->step_total, *total++ += column->missing;
     return PyBool_FromLong(parsed);
 }
 
@@ -181,21 +181,24 @@ static PyObject *py_parse_columns(PyObject *self, PyObject *args) {
 
 static PyObject *py_read_columns(PyObject *self, PyObject *args) {
     BUFFER(table); BUFFER(paths); BUFFER(spare); BUFFER(files); BUFFER(offsets);
-    BUFFER(sizes); BUFFER(checksums); BUFFER(framings); BUFFER(contents);
+    BUFFER(sizes); BUFFER(checksums); BUFFER(framings); BUFFER(contents); BUFFER(targets);
     PyObject *output;
+    Py_ssize_t all_rows;
     int verify;
-    if (!PyArg_ParseTuple(args, "w*y*w*y*y*y*y*y*y*pO!", &table, &paths, &spare, &files, &offsets, &sizes, &checksums,
-                          &framings, &contents, &verify, &PyTuple_Type, &output))
+    if (!PyArg_ParseTuple(args, "w*y*w*y*y*y*y*y*y*py*nO!", &table, &paths, &spare, &files, &offsets, &sizes, &checksums,
+                          &framings, &contents, &verify, &targets, &all_rows, &PyTuple_Type, &output))
         return NULL;
     size_t rows = COUNT(files, int64_t);
     REQUIRE(offsets.len == files.len && sizes.len == files.len && COUNT(spare, int64_t) == 1);
     REQUIRE(COUNT(framings, uint8_t) == rows && COUNT(contents, uint8_t) == rows && all_below(framings.buf, rows, FRAMING_CHUNKED + 1));
     REQUIRE(all_in_range(files.buf, rows, COUNT(table, PooledFile)) && all_in_range(sizes.buf, rows, INT32_MAX));
     REQUIRE(checksums.len == 0 || COUNT(checksums, uint32_t) == rows);
+    REQUIRE(targets.len == files.len && all_rows >= 0 && all_in_range(targets.buf, rows, all_rows));
     FilePool pool = {table.buf, paths.buf, spare.buf};
-    Places places = {files.buf, offsets.buf, sizes.buf, framings.buf, contents.buf, checksums.len ? checksums.buf : NULL, rows};
+    Places places = {files.buf, offsets.buf, sizes.buf, targets.buf, framings.buf, contents.buf,
+                     checksums.len ? checksums.buf : NULL, rows};
     guard_mapped_reads();
-    return fill_columns(&(Input){.pool = &pool, .places = &places, .verify = verify}, rows, output);
+    return fill_columns(&(Input){.pool = &pool, .places = &places, .verify = verify}, all_rows, output);
 }
 
 static PyObject *py_encode_examples(PyObject *self, PyObject *args) {

@@ -14,8 +14,9 @@ import numpy as np
 
 from .arrays import Array
 
-_SMALLEST_BYTES, _KEPT = 32 << 10, 8
-_SMALLEST_SHARED, _LARGEST_SHARED = 128 << 10, 8 << 20
+_SMALLEST_BYTES = 32 << 10
+_ALWAYS_KEPT, _MOST_TRACKED = 8, 80  # two jobs for each of 32 threads may be under way
+_SMALLEST_SHARED, _LARGEST_SHARED = 256 << 10, 16 << 20
 
 
 def returnable(size: int) -> Array:
@@ -39,7 +40,7 @@ class Recycler:
     """Hands out an array again only when no view or tensor of it is left, so nobody can see it change."""
 
     def __init__(self) -> None:
-        self._arrays: deque[Array] = deque(maxlen=_KEPT)
+        self._arrays: deque[Array] = deque(maxlen=_MOST_TRACKED)  # the longest out comes first
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,16 +52,27 @@ class Recycler:
         if size < _SMALLEST_BYTES or not self._lock.acquire(blocking=False):
             return np.empty(count, dtype)
         try:
-            for _ in range(len(self._arrays)):
-                is_free = _references(self._arrays) == _UNUSED and size <= len(self._arrays[0]) <= 4 * size
-                self._arrays.rotate(-1)
-                if is_free:
-                    break
-            else:
-                self._arrays.append(np.empty(size, np.uint8))
-            return np.ndarray(count, dtype, self._arrays[-1])
+            return np.ndarray(count, dtype, self._claim(size))
         finally:
             self._lock.release()
+
+    def _claim(self, size: int) -> Array:
+        arrays = self._arrays
+        for _ in range(len(arrays)):
+            is_free = _references(arrays) == _UNUSED
+            if is_free and size <= len(arrays[0]) <= 4 * size:
+                arrays.rotate(-1)
+                self._shed()
+                return arrays[-1]
+            arrays.rotate(-1)
+        self._shed()
+        arrays.append(np.empty(size, np.uint8))
+        return arrays[-1]
+
+    def _shed(self) -> None:
+        """Let go of an idle array, if there are more than a few threads need."""
+        if len(self._arrays) > _ALWAYS_KEPT and _references(self._arrays) == _UNUSED:
+            self._arrays.popleft()
 
 
 _shared = Recycler()

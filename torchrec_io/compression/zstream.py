@@ -15,7 +15,7 @@ _NO_FLUSH, _BLOCK = 0, 5
 _OK, _STREAM_END, _NO_PROGRESS = 0, 1, -5
 
 
-class _Stream(ctypes.Structure):
+class _ZlibState(ctypes.Structure):
     """z_stream. zng_stream agrees with it in every field that we use."""
 
     _fields_ = (
@@ -55,7 +55,7 @@ def _system_zlib() -> _Library:
     start = found.inflateInit2_
 
     def init(stream: Any, window_bits: int) -> int:
-        return start(stream, window_bits, zlib.ZLIB_VERSION.encode(), ctypes.sizeof(_Stream))
+        return start(stream, window_bits, zlib.ZLIB_VERSION.encode(), ctypes.sizeof(_ZlibState))
 
     return _Library("zlib", init, found.inflate, found.inflateGetDictionary, found.inflateEnd)
 
@@ -83,7 +83,7 @@ class ZStream:
 
     def __init__(self, compression: str) -> None:
         self._library = library()
-        self._stream = _Stream()
+        self._stream = _ZlibState()
         self._pointer = ctypes.byref(self._stream)
         if self._library.init(self._pointer, 31 if compression == "gzip" else 15) != _OK:
             raise MemoryError

@@ -76,6 +76,8 @@ class Columns(NamedTuple):
         return nest({path: column.row(row) for path, column in self.by_path.items()})
 
     def take(self, rows: Rows) -> Columns:
+        if isinstance(rows, slice) and (rows.start, rows.stop) == (0, self.size):
+            return self
         size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         return Columns({path: column.take(rows) for path, column in self.by_path.items()}, size)
 
@@ -144,6 +146,8 @@ def split(items: Any, offsets: Array) -> list[Any]:
 def nest(values: dict[FeaturePath, Any]) -> Any:
     if () in values:
         return values[()]
+    if max(map(len, values), default=1) == 1:
+        return {path[0]: value for path, value in values.items()}
     root: dict[str, Any] = {}
     for path, value in values.items():
         node = root

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import Array, offsets_of
+from .._util.recycling import Recycler
 from .._util.spans import Spans
 from ..errors import LimitError, plural
 from ..images.decoding import decode_images
-from ..images.geometry import Operation
+from ..images.geometry import Operation, output_size
 from ..order.permutation import Use, derive_key, random_bits
 from ..payloads.dtypes import convert, from_bytes, numpy_dtype
 from ..payloads.messages import BadPayloadError
@@ -57,14 +58,14 @@ class Decoder:
         raise NotImplementedError
 
 
-class _RecordNumber(Decoder):
+class _RecordNumberDecoder(Decoder):
     footprint, form = Footprint(8), "int64 of shape ()"
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Dense(context.numbers.copy())
 
 
-class _Valid(Decoder):
+class _ValidDecoder(Decoder):
     footprint, form = Footprint(1), "bool of shape ()"
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
@@ -174,7 +175,7 @@ def _array_default(spec: specs.NumberSpec | specs.Raw, name: str) -> Any:
     )
 
 
-class _Numbers(_StoredDecoder):
+class _NumbersDecoder(_StoredDecoder):
     def __init__(self, spec: specs.NumberSpec, name: str) -> None:
         super().__init__(spec, name, Kind.FLOAT if isinstance(spec, specs.Float) else Kind.INT64, spec.shape)
         self._dtype_name, self._dtype = spec.dtype, numpy_dtype(spec.dtype)
@@ -223,7 +224,7 @@ class _Numbers(_StoredDecoder):
         return Jagged(values, offsets)
 
 
-class _Strings(_StoredDecoder):
+class _StringsDecoder(_StoredDecoder):
     """A bytes list whose values each decode on their own."""
 
     footprint = Footprint(_OBJECT_BYTES, growth=1)
@@ -251,17 +252,17 @@ class _Strings(_StoredDecoder):
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         column, field = stored[0], self.fields[0]
+        if not (self._shape or self._sequence or column.any_missing):  # one value in each record
+            decoded = self._decode_all(column.values, np.arange(len(column.counts)), stored, context)
+            return Objects(decoded) if isinstance(decoded, list) else Dense(decoded)
         unfilled = self._rows_to_fill(column, field, context) if column.any_missing else column.counts[:0]
         grouped = self._group(column, field)
         value_offsets = grouped.by_record if grouped.by_step is None else grouped.by_step[grouped.by_record]
         rows = np.repeat(np.arange(len(column.counts)), np.diff(value_offsets))
         real = column.counts[rows] >= 0
         decoded = self._decode_all(column.values.take(real), rows[real], stored, context)
-        if not self._shape and not len(unfilled):
-            if not self._sequence:
-                return Objects(decoded) if isinstance(decoded, list) else Dense(decoded)
-            if not isinstance(decoded, list) and self.rule.variable_axis == 0:
-                return Jagged(decoded, grouped.by_record)
+        if not (self._shape or len(unfilled) or isinstance(decoded, list)) and self.rule.variable_axis == 0:
+            return Jagged(decoded, grouped.by_record)
         items = iter(decoded if isinstance(decoded, list) else (decoded[at, ...].copy() for at in range(len(decoded))))
         placed = [next(items) if is_real else None for is_real in real.tolist()]
         records = grouped.per_record([self._arrange(group) for group in split(placed, grouped.innermost)])
@@ -271,7 +272,7 @@ class _Strings(_StoredDecoder):
         return records
 
 
-class _Text(_Strings):
+class _TextDecoder(_StringsDecoder):
     def _decode_one(self, data: memoryview) -> Any:
         try:
             return str(data, "utf-8")
@@ -279,14 +280,14 @@ class _Text(_Strings):
             raise BadPayloadError(f"byte {error.start:,} is not UTF-8. Read it with Bytes()") from None
 
 
-class _TensorProto(_Strings):
+class _TensorProtoDecoder(_StringsDecoder):
     footprint, form = Footprint(inflates=True), None  # one listed value may fill a whole tensor
 
     def _decode_one(self, data: memoryview) -> Any:
         return decode_tensor(data)
 
 
-class _Raw(_Strings):
+class _RawDecoder(_StringsDecoder):
     def __init__(self, spec: specs.Raw, name: str) -> None:
         super().__init__(spec, name)
         self._dtype, self._sizes = spec.dtype, spec.shape
@@ -332,19 +333,21 @@ class _Raw(_Strings):
         return [np.array(steps, numpy_dtype(self._dtype)).reshape(len(steps), *self._sizes) for steps in records]
 
 
-class ImageDecoder(_Strings):
+class ImageDecoder(_StringsDecoder):
     footprint = Footprint(inflates=True)
 
     def __init__(self, spec: specs.Image, name: str, operations: Sequence[Operation]) -> None:
         super().__init__(spec, name, spec.shape)
         self._mode, self._as_pil, self._operations = spec.mode, spec.output == "pil", operations
         self.form = "a PIL image" if self._as_pil else None
+        if size := output_size(operations):
+            self.footprint = Footprint(math.prod(size) * (4 if self._as_pil else len(spec.mode or "RGBA")))
         self.is_random = any(operation.random for operation in operations)
-        self._default = _as_pixels(self._default)
+        self._default, self._recycler = _as_pixels(self._default), Recycler()
 
     def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
         seeds = context.seeds_for(self.name)[rows] if self.is_random else None
-        images, failures = decode_images(strings, self._mode, self._as_pil, self._operations, seeds)
+        images, failures = decode_images(strings, self._mode, self._as_pil, self._operations, seeds, self._recycler)
         note_bad_images(failures, rows, self.fields[0].key.name, context)
         return _as_pixels(images)
 
@@ -367,20 +370,20 @@ def decoder_for(spec: object, name: str, operations: Sequence[Operation] = ()) -
         case Decoder():
             return spec
         case specs.NumberSpec():
-            return _Numbers(spec, name)
+            return _NumbersDecoder(spec, name)
         case specs.Text():
-            return _Text(spec, name, spec.shape)
+            return _TextDecoder(spec, name, spec.shape)
         case specs.Bytes():
-            return _Strings(spec, name, spec.shape)
+            return _StringsDecoder(spec, name, spec.shape)
         case specs.Image():
             return ImageDecoder(spec, name, operations)
         case specs.Raw():
-            return _Raw(spec, name)
+            return _RawDecoder(spec, name)
         case specs.TensorProto():
-            return _TensorProto(spec, name)
+            return _TensorProtoDecoder(spec, name)
         case specs.RecordNumber():
-            return _RecordNumber()
+            return _RecordNumberDecoder()
         case specs.Valid():
-            return _Valid()
+            return _ValidDecoder()
     hint = f" Call it: {spec.__name__}()." if isinstance(spec, type) and issubclass(spec, specs.Spec) else ""
     raise TypeError(f"The feature {name!r} needs a spec, such as torchrec_io.Int64(); got {spec!r}.{hint}")

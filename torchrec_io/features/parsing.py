@@ -41,6 +41,14 @@ class Stored(NamedTuple):
     any_missing: bool
 
 
+class DirectRead(NamedTuple):
+    """Records that go straight to these rows of the columns."""
+
+    records: Records
+    numbers: Array
+    rows: Array
+
+
 class RowError(Exception):
     """A problem with one record. The caller knows which file and record that row is."""
 
@@ -76,12 +84,17 @@ class Parser:
         columns = self.parse_natively(payloads)
         return parse_in_python(payloads, self.fields) if columns is None else columns
 
-    def read_and_parse(self, records: Records, numbers: Array) -> list[Stored] | None:
+    def read_and_parse(self, reads: Sequence[DirectRead], size: int) -> list[Stored] | None:
         """The fastest way, for fixed numbers of numbers. None if it does not apply, or meets anything unusual."""
-        fill = records.column_reader(numbers) if self.only_fixed_numbers else None
-        if fill is None:
-            return None
-        return _fill_natively(fill, len(numbers), b"", self._passes[0], self._recyclers, False)
+
+        def fill(output: Any) -> bool:
+            for records, numbers, rows in reads:
+                read_columns = records.column_reader(numbers)
+                if read_columns is None or not read_columns(rows, size, output):
+                    return False
+            return True
+
+        return _fill_natively(fill, size, b"", self._passes[0], self._recyclers, False)
 
     def parse_natively(self, payloads: Payloads, *, no_other_keys: bool = False) -> list[Stored] | None:
         if not _native.records:
@@ -119,7 +132,7 @@ def _fill_natively(
         for (_, kind, _, width), recycler in zip(fields, recyclers, strict=False)
     ]
     steps: list[Array | None] = [None] * len(fields)
-    counts, totals = np.zeros((len(fields), rows), np.int32), np.empty((len(fields), 3), np.int64)
+    counts, totals = np.zeros((len(fields), rows), np.int32), np.zeros((len(fields), 3), np.int64)
     output = (fields, values, steps, counts, totals, no_other_keys)
     if not fill(output):
         return None

@@ -12,11 +12,20 @@ from ..images.geometry import Operation
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, describe_record, kind_of
 from ..records.payloads import Payloads
-from ..records.protocol import Records
 from .columns import Column, Columns, FeaturePath, Jagged, Objects, Rule, Rules, split
 from .decoders import Context, decoder_for
 from .footprint import Footprint
-from .parsing import Field, MissingFeatureError, Parser, RowError, Stored, features_of, missing_error, row_error
+from .parsing import (
+    DirectRead,
+    Field,
+    MissingFeatureError,
+    Parser,
+    RowError,
+    Stored,
+    features_of,
+    missing_error,
+    row_error,
+)
 
 
 def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:
@@ -45,9 +54,12 @@ class Schema:
         except RowError as error:
             raise _worded(error, context.payloads, describe) from None
 
-    def read_directly(self, records: Records, context: Context) -> Columns | None:
+    def read_directly(self, reads: Sequence[DirectRead], context: Context) -> Columns | None:
         """Without the payloads. None at anything unusual, which `decode` then deals with."""
         return None
+
+    def decodes_like(self, other: Schema) -> bool:
+        return False
 
     def _columns(self, context: Context, payloads: Payloads) -> dict[FeaturePath, Column]:
         return {(): Objects(payloads.spans.strings())}
@@ -58,7 +70,7 @@ class SpecSchema(Schema):
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
         self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path, ())) for path, spec in specs.items()}
-        decoders = self._decoders.values()
+        self._settings, decoders = (dict(specs), dict(fused)), self._decoders.values()
         self._parser = Parser([field for decoder in decoders for field in decoder.fields])
         self.rules = Rules({path: decoder.rule for path, decoder in self._decoders.items()})
         self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
@@ -67,12 +79,18 @@ class SpecSchema(Schema):
         needs_payloads = any(decoder.needs_payloads for decoder in decoders)
         self.can_read_directly = self._parser.only_fixed_numbers and not needs_payloads
 
-    def read_directly(self, records: Records, context: Context) -> Columns | None:
-        stored = self._parser.read_and_parse(records, context.numbers)
+    def read_directly(self, reads: Sequence[DirectRead], context: Context) -> Columns | None:
+        stored = self._parser.read_and_parse(reads, len(context.numbers))
         try:
             return Columns(self._build(stored, context), len(context.numbers)) if stored else None
         except RowError:
             return None
+
+    def decodes_like(self, other: Schema) -> bool:
+        try:
+            return isinstance(other, SpecSchema) and self._settings == other._settings
+        except (ValueError, RuntimeError):  # defaults that are arrays
+            return False
 
     def _columns(self, context: Context, payloads: Payloads) -> dict[FeaturePath, Column]:
         return self._build(self._parser.parse(payloads), context)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from .. import _native
 from .._util.arrays import Array
 from .._util.limits import IMAGE_PIXELS
+from .._util.recycling import Recycler
 from .._util.spans import Spans
 from ..errors import LimitError
 from . import pillow
@@ -19,7 +21,12 @@ _CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 
 
 def decode_images(
-    encoded: Spans, mode: str | None, as_pil: bool, operations: Sequence[Operation] = (), seeds: Array | None = None
+    encoded: Spans,
+    mode: str | None,
+    as_pil: bool,
+    operations: Sequence[Operation] = (),
+    seeds: Array | None = None,
+    recycler: Recycler | None = None,
 ) -> tuple[list[Any] | Array, dict[int, Exception]]:
     """CHW arrays, as one array if they are of one size, or PIL images; and the failures, by image."""
     failures: dict[int, Exception] = {}
@@ -33,7 +40,7 @@ def decode_images(
             except (pillow.BadImageError, LimitError) as error:
                 failures[index] = error
         return images, failures
-    pixels = _decode_crops(encoded, mode, operations, seeds, failures)
+    pixels = _decode_crops(encoded, mode, operations, seeds, failures, recycler or Recycler())
     if as_pil:
         from PIL.Image import fromarray
 
@@ -42,7 +49,12 @@ def decode_images(
 
 
 def _decode_crops(
-    encoded: Spans, mode: str, operations: Sequence[Operation], seeds: Array | None, failures: dict[int, Exception]
+    encoded: Spans,
+    mode: str,
+    operations: Sequence[Operation],
+    seeds: Array | None,
+    failures: dict[int, Exception],
+    recycler: Recycler,
 ) -> list[Array] | Array:
     sizes = np.zeros((len(encoded.starts), 2), np.int64)
     if _native.jpeg and mode == "RGB":
@@ -56,7 +68,8 @@ def _decode_crops(
     crops = plan_crops(sizes, operations, seeds)
     table = crops.table()
     if len(sizes) and (crops.output == crops.output[0]).all() and crops.output[0].prod() <= IMAGE_PIXELS.value:
-        pixels: list[Array] | Array = np.empty((len(sizes), _CHANNELS[mode], *crops.output[0]), np.uint8)
+        shape = (len(sizes), _CHANNELS[mode], *crops.output[0].tolist())
+        pixels: list[Array] | Array = recycler.empty(math.prod(shape), np.dtype(np.uint8)).reshape(shape)
     else:
         fits = crops.resized.prod(axis=1) <= IMAGE_PIXELS.value  # `render` refuses the others
         pixels = [np.empty((_CHANNELS[mode], *size), np.uint8) for size in np.where(fits[:, None], crops.output, 1)]

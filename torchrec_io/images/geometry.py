@@ -126,3 +126,9 @@ def plan_crops(sizes: Array, operations: Sequence[Operation], seeds: Array | Non
             crops, random_fractions(seeds[:, None], counters) if operation.random and seeds is not None else counters
         )
     return crops
+
+
+def output_size(operations: Sequence[Operation]) -> tuple[int, ...] | None:
+    """None where it depends on the image."""
+    sizes = [operation.size for operation in operations if hasattr(operation, "size")]
+    return sizes[-1] if sizes and len(sizes[-1]) == 2 else None

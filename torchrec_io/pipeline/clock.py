@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import resource
 import threading
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ class Clock:
     def __init__(self) -> None:
         self._seconds: Counter[str] = Counter()
         self._lock = threading.Lock()
+        self._disk_reads = 0
 
     def add(self, seconds: Mapping[str, float]) -> None:
         with self._lock:
@@ -26,6 +28,12 @@ class Clock:
     def read(self) -> dict[str, float]:
         with self._lock:
             return {stage: float(self._seconds[stage]) for stage in (*STAGES, USER_CODE)}
+
+    def disk_was_read(self) -> bool:
+        """By this process, since this was last asked."""
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        before, self._disk_reads = self._disk_reads, usage.ru_inblock + usage.ru_majflt
+        return self._disk_reads != before
 
     @contextlib.contextmanager
     def timing(self, stage: str) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import resource
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +11,8 @@ import numpy as np
 from ..errors import CorruptRecordError, ImageError
 from ..features.columns import Columns
 from ..features.decoders import Context
+from ..features.parsing import DirectRead
+from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
 from ..records.payloads import Payloads
 from ..records.shard_set import DAMAGE_ADVICE
@@ -21,6 +22,7 @@ from .request import Job, Request
 from .source import Source
 
 _REPLACEMENT_TRIES = 1000
+_LONG_SECONDS = 0.02  # for a job that is in the page cache. Asking the system after each would slow the others down.
 _IMAGE_ADVICE = (
     "If the image is damaged, `torchrec-io verify --images` lists all such, "
     "and IterableRecordDataset(on_error='skip') reads past them."
@@ -57,6 +59,8 @@ def decode_job(sources: Sequence[Source], fetching: FetchingJob, clock: Clock) -
     job = fetching.job
     with clock.timing("fetch"):
         fetched = fetching.wait()
+    if len(fetched) > 1 and not any(fetched) and (together := _read_together(sources, job, clock)):
+        return DecodedJob(job, [together], [], frozenset())
     parts, damaged = [], []
     for request, payloads in zip(job.requests, fetched, strict=True):
         part, losses = _decode_request(sources[request.source], request, payloads, clock)
@@ -96,7 +100,8 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
 def _decode_request(
     source: Source, request: Request, payloads: Payloads | None, clock: Clock
 ) -> tuple[DecodedRequest, list[Loss]]:
-    if payloads is None and (columns := _read_and_decode(source, request, clock)):
+    alone = DirectRead(source.records, request.numbers, np.arange(len(request.numbers)))
+    if payloads is None and (columns := _read_directly(source.schema, [alone], request, clock)):
         return DecodedRequest(request, columns), []
     if payloads is None:
         with clock.timing("fetch"):
@@ -105,20 +110,30 @@ def _decode_request(
         return _decode_payloads(source, request, payloads)
 
 
-def _blocks_read() -> int:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_inblock + usage.ru_majflt
-
-
-def _read_and_decode(source: Source, request: Request, clock: Clock) -> Columns | None:
-    """Both stages in one native call. If the disk was busy meanwhile, its idle time counts as fetching."""
-    if not source.schema.can_read_directly:
+def _read_together(sources: Sequence[Source], job: Job, clock: Clock) -> DecodedRequest | None:
+    """Like tables of a mix go straight to their rows of the same columns, which saves putting them together."""
+    first, *others = (sources[request.source] for request in job.requests)
+    if not first.schema.can_read_directly or first.transform:
         return None
-    start, processor_start, blocks = time.perf_counter(), time.thread_time(), _blocks_read()
-    columns = source.schema.read_directly(source.records, Context(request.numbers, request.valid, request.seeds))
+    if any(other.transform or not other.schema.decodes_like(first.schema) for other in others):
+        return None
+    numbers, valid, seeds = np.empty(job.size, np.int64), np.empty(job.size, bool), np.empty(job.size, np.uint64)
+    for request in job.requests:
+        numbers[request.rows], valid[request.rows], seeds[request.rows] = request.numbers, request.valid, request.seeds
+    whole = job.requests[0]._replace(numbers=numbers, valid=valid, seeds=seeds, rows=np.arange(job.size))
+    reads = [DirectRead(sources[request.source].records, request.numbers, request.rows) for request in job.requests]
+    columns = _read_directly(first.schema, reads, whole, clock)
+    return columns and DecodedRequest(whole, columns)
+
+
+def _read_directly(schema: Schema, reads: list[DirectRead], request: Request, clock: Clock) -> Columns | None:
+    """Fetches and decodes in one native call."""
+    if not schema.can_read_directly:
+        return None
+    start = time.perf_counter()
+    columns = schema.read_directly(reads, Context(request.numbers, request.valid, request.seeds))
     seconds = time.perf_counter() - start
-    idle = max(seconds - (time.thread_time() - processor_start), 0) if _blocks_read() > blocks else 0
-    clock.add({"fetch": idle, "decode": seconds - idle})
+    clock.add({"fetch" if seconds > _LONG_SECONDS and clock.disk_was_read() else "decode": seconds})
     return columns
 
 

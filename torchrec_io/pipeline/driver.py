@@ -72,12 +72,14 @@ class Driver:
             yield from map(work, self.fetching(jobs))
             return
 
-        def work_and_weigh(fetching: FetchingJob) -> tuple[Result, int]:
+        is_uncertain = any(source.footprint.inflates or source.footprint.growth for source in self._sources)
+
+        def work_and_weigh(fetching: FetchingJob) -> tuple[Result, int | None]:
             result = work(fetching)
-            return result, array_bytes_in(result)
+            return result, array_bytes_in(result) if is_uncertain else None
 
         upcoming, budget = self.fetching(jobs), _Budget(self._sources, 2 * self._threads + 1)
-        pending: deque[Future[tuple[Result, int]]] = deque()
+        pending: deque[Future[tuple[Result, int | None]]] = deque()
         while True:
             while budget.has_room() and (fetching := next(upcoming, None)):
                 budget.add(fetching.job)
@@ -112,8 +114,10 @@ class _Budget:
     def add(self, job: Job) -> None:
         self._jobs.append(job)
 
-    def remove_oldest(self, decoded_bytes: int) -> None:
+    def remove_oldest(self, decoded_bytes: int | None) -> None:
         job = self._jobs.popleft()
+        if decoded_bytes is None:
+            return
         # Stored bytes count twice, since text and bytes features are copies of them.
         found = (2 * job.stored_bytes + decoded_bytes) / max(job.expected_bytes, 1)
         self._correction = max(found, self._correction * 0.75)  # quick to rise and slow to fall

@@ -15,7 +15,7 @@ from .request import Job, Request
 from .source import Source
 
 # A job is large enough that Python's share of its time is small, and small enough to keep the threads level.
-JOB_BYTES, JOB_SAMPLES = 12 << 20, 8192
+JOB_BYTES, JOB_SAMPLES = 32 << 20, 16_384
 _JOB_BATCHES = 256  # each batch's tensors take memory of their own
 _TRANSFORMED_SAMPLES, _INFLATING_SAMPLES = 32, 8
 
@@ -43,7 +43,8 @@ class Turns(NamedTuple):
 
 class Sizing(NamedTuple):
     batch_size: int | None  # None where samples are handed out one by one
-    job_bytes: int = JOB_BYTES
+    job_bytes: int
+    threads: int = 0
 
 
 def plan_jobs(
@@ -53,10 +54,16 @@ def plan_jobs(
     takes_all = turns == Turns(0, plan.length(cursor, placement))
     planner = plan.planner(cursor, placement, None if takes_all else turns.include)
     batch_size, usual_size = sizing.batch_size or 1, _usual_size(plan.sources, sizing)
+    half_size = max(usual_size // batch_size // 2, 1) * batch_size
     exact = plan.remainder == "exact"
     # Ranks must count their batches alike, or one rank's state could not describe the others.
     keeps_empty = exact and placement.world_size > 1 and sizing.batch_size is not None
-    while len(positions := turns.positions(done, usual_size)):
+    while True:
+        # Halves at both ends of a pass, so that its first batch comes soon and its threads finish together.
+        to_an_end = done if turns.stop is None else min(done, turns.stop - done)
+        count = half_size if to_an_end < sizing.threads * half_size else usual_size
+        if not len(positions := turns.positions(done, count)):
+            return
         size = len(positions)
         requests = planner.requests(positions, np.arange(size))
         stored, expected = _bytes_by_batch(plan.sources, requests, size, batch_size)
@@ -94,6 +101,8 @@ def _bytes_by_batch(
     sources: Sequence[Source], requests: Sequence[Request], size: int, batch_size: int
 ) -> tuple[Array, Array]:
     """What each batch has stored, and what it is expected to take in all."""
+    if all(source.is_even for source in sources):
+        return _bytes_of_even_batches(sources, requests, -(-size // batch_size))
     stored, expected = np.zeros((2, size + -size % batch_size), np.int64)
     for request in requests:
         source = sources[request.source]
@@ -104,6 +113,15 @@ def _bytes_by_batch(
     if any(source.footprint.pads for source in sources):
         return stored.sum(axis=1), expected.max(axis=1) * batch_size
     return stored.sum(axis=1), expected.sum(axis=1)
+
+
+def _bytes_of_even_batches(sources: Sequence[Source], requests: Sequence[Request], count: int) -> tuple[Array, Array]:
+    stored = expected = 0
+    for request in requests:
+        source = sources[request.source]
+        stored += len(request.rows) * source.mean_record_bytes
+        expected += len(request.rows) * source.footprint.bytes_for(source.mean_record_bytes)
+    return np.full(count, stored // count), np.full(count, expected // count)
 
 
 def _part_of(whole: Job, batches: slice, stored: Array, expected: Array) -> Job:

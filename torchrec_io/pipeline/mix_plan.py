@@ -89,12 +89,13 @@ class _DealtTurns:
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
         source, order = self._plan.sources[self._index], self._cursor.orders[self._index]
-        passes, places = np.divmod(positions, order.size)
+        first, last = (int(turn) // order.size for turn in (positions[0], positions[-1]))
+        groups = [(first, slice(None))] if first == last else _groups(positions // order.size)
         requests = []
-        for number, group in _groups(passes):
+        for number, group in groups:
             epoch = pass_epoch(self._plan.seed, self._cursor.epoch, self._index, number)
-            numbers = source.selection.at(global_indexes(order, epoch, places[group]))
-            valid = np.ones(len(group), bool)
+            numbers = source.selection.at(global_indexes(order, epoch, positions[group] - number * order.size))
+            valid = np.ones(len(numbers), bool)
             requests.append(Request(self._index, epoch, numbers, valid, source.seeds(epoch, numbers), rows[group]))
         return requests
 

@@ -105,7 +105,9 @@ class _BlockPlanner:
                 kept = self._wanted(positions)
                 positions, indexes = positions[kept], indexes[kept]
             numbers = source.block_selection.at(indexes)
-            for part in split_by_size(source.records.sizes(numbers), usual_bytes * 5 // 4):
+            most_bytes = usual_bytes * 5 // 4
+            fits = 0 < len(numbers) * (source.records.largest_size or 1 << 62) <= most_bytes
+            for part in [slice(None)] if fits else split_by_size(source.records.sizes(numbers), most_bytes):
                 yield Window(positions[part], numbers[part], valid)
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:

@@ -81,6 +81,12 @@ class Source:
             return footprint._replace(inflates=True)
         return footprint
 
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether no record is far larger than the mean, so that the plan need not look sizes up."""
+        largest = self.records.largest_size
+        return largest is not None and largest <= 2 * self.mean_record_bytes
+
     def seeds(self, epoch: int, numbers: Array) -> Array:
         """For each record's augmentation."""
         return random_bits(derive_key(Use.AUGMENTATION, self.options.seed, epoch), numbers)

@@ -17,6 +17,7 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from .._util.arrays import Array, offsets_of
+from .._util.recycling import empty_array
 from ..errors import FeatureError
 from ..features.columns import Column, Columns, Dense, FeaturePath, Jagged, Rule, Rules, concat, nest
 from .handover import ready_to_send
@@ -50,11 +51,11 @@ def _variable(values: torch.Tensor, lengths: Array, rule: Rule, axis: int = 0) -
         padded = values.reshape(shape)
     else:
         # NumPy copies on this thread alone, where torch would start a team of its own beside each of ours.
-        padded = torch.empty(shape, dtype=values.dtype, device="cpu")
-        filler = torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu")
-        cells = as_bits(padded)
-        cells[...] = as_bits(filler)[0]
-        cells[np.arange(width) < lengths[:, None]] = as_bits(values)
+        items = as_bits(values)
+        cells = empty_array(shape, items.dtype)
+        cells[...] = as_bits(torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu"))[0]
+        cells[np.arange(width) < lengths[:, None]] = items
+        padded = torch.from_numpy(cells).view(values.dtype)
     return Padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)))
 
 

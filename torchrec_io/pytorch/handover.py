@@ -14,6 +14,7 @@ import copy
 import io
 import itertools
 import os
+import threading
 import warnings
 from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
@@ -55,35 +56,43 @@ def ready_to_send(batch: Any) -> Any:
     return WorkerBatch(batch) if type(batch) is dict and get_worker_info() else batch
 
 
-def _memory_of(tensor: torch.Tensor) -> Array | None:
-    """Its bytes in the order that they lie in, if it is plain and has no gaps."""
-    if not (tensor.is_cpu and tensor.layout == torch.strided and 0 < tensor.nbytes <= _LARGEST_COPIED_TENSOR):
-        return None
-    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized or tensor.is_nested:
-        return None
-    if not tensor.is_contiguous():
-        tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
-    return as_bits(tensor).reshape(-1).view(np.uint8) if tensor.is_contiguous() else None
+def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_contiguous():
+        return tensor
+    return tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
 
 
-def _tensor_on(memory: Array, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
-    return torch.from_numpy(memory).view(dtype).as_strided(shape, strides)
+def _is_small_and_plain(tensor: torch.Tensor) -> bool:
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        return False
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+        return False
+    return 0 < tensor.nbytes <= _LARGEST_COPIED_TENSOR and _in_memory_order(tensor).is_contiguous()
+
+
+_arriving = threading.local()  # the memory of the tensors of the message that this thread is unpacking
+
+
+def _arrived_tensor(index: int, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(_arriving.parts[index]).view(dtype).as_strided(shape, strides)
 
 
 class _Packer(ForkingPickler):
-    """Sets the memory of arrays and small tensors aside, in `parts`."""
+    """Sets small tensors aside. Read their memory only at the end: torch may move it, to share a larger view."""
 
-    def __init__(self, out: io.BytesIO, parts: list[Any], may_share: bool) -> None:
-        super().__init__(out, 5, True, parts.append)
+    def __init__(self, out: io.BytesIO, may_share: bool) -> None:
+        super().__init__(out)
+        self.tensors: list[torch.Tensor] = []
         if not may_share:
             self.dispatch_table = {}  # torch's entries there put tensors in shared memory
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is WorkerBatch:
             return value.__reduce__()
-        if type(value) is torch.Tensor and (memory := _memory_of(value)) is not None:
-            return _tensor_on, (memory, value.dtype, tuple(value.shape), value.stride())
-        return NotImplemented
+        if type(value) is not torch.Tensor or not _is_small_and_plain(value):
+            return NotImplemented
+        self.tensors.append(value)
+        return _arrived_tensor, (len(self.tensors) - 1, value.dtype, tuple(value.shape), value.stride())
 
 
 class _Sender:
@@ -97,16 +106,17 @@ class _Sender:
     def send(self, content: Any) -> tuple[Any, ...]:
         try:
             return self._pack(content)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError):
             if not self._may_share:
                 raise
-            self._may_share, cause = False, str(error)
-        return _warn_and_unpack, (cause, *self._pack(content))
+            self._may_share = False
+        return _warn_and_unpack, self._pack(content)
 
     def _pack(self, content: Any) -> tuple[Any, ...]:
-        outline, buffers = io.BytesIO(), list[Any]()
-        _Packer(outline, buffers, self._may_share).dump(content)
-        parts = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+        outline = io.BytesIO()
+        packer = _Packer(outline, self._may_share)
+        packer.dump(content)
+        parts = [as_bits(_in_memory_order(tensor)).reshape(-1).view(np.uint8) for tensor in packer.tensors]
         offsets = offsets_of([len(part) for part in parts]).tolist()
         index, new_memory = self._claim_slot(offsets[-1]) if offsets[-1] > _LARGEST_PIPED else (None, None)
         if index is None:
@@ -150,9 +160,9 @@ def _raise_failure(cause: str) -> None:
     )
 
 
-def _warn_and_unpack(cause: str, unpack: Any, arguments: tuple[Any, ...]) -> Any:
+def _warn_and_unpack(unpack: Any, arguments: tuple[Any, ...]) -> Any:
     warnings.warn(
-        f"A worker could get no more shared memory ({cause}), so its batches take a slower way. "
+        "A worker could get no more shared memory, so its batches take a slower way. "
         "Give /dev/shm more room, as with Docker's --shm-size, or use fewer workers.",
         stacklevel=1,
     )
@@ -164,7 +174,11 @@ def _unpack(outline: bytes, offsets: list[int], data: Any) -> Any:
     for start, stop in itertools.pairwise(offsets):
         copies.append(empty_array((stop - start,), memory.dtype))
         copies[-1][:] = memory[start:stop]
-    return ForkingPickler.loads(outline, buffers=copies)
+    _arriving.parts = copies
+    try:
+        return ForkingPickler.loads(outline)
+    finally:
+        _arriving.parts = None
 
 
 def _unpack_slot(outline: bytes, offsets: list[int], pid: int, index: int, new_memory: torch.Tensor | None) -> Any:

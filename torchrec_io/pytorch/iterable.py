@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._util.arguments import check_choice, checked_count, optional_count
+from .._util.checks import check_choice, checked_count, optional_count
 from ..order.shares import REMAINDERS, Placement
 from ..pipeline.plan import SinglePlan
 from ..pipeline.source import ErrorPolicy, OrderOptions

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from .._util.arguments import checked_count, optional_count
+from .._util.checks import checked_count, optional_count
 from ..order.permutation import Use, derive_key
 from ..order.shares import Placement
 from ..order.state import Cursor
@@ -172,7 +172,8 @@ class RecordLoader(DataLoader[Any]):
         length = plan.length(cursor, placement)
         if length is not None and self.drop_last:
             length -= length % self._batch_size
-        sizing = Sizing(self._batch_size, min(job_bytes, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET))
+        job_bytes = min(job_bytes, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET)
+        sizing = Sizing(self._batch_size, job_bytes, self.num_workers or self._threads())
         jobs = plan_jobs(plan, cursor, placement, Turns(0, length), sizing)
         return with_cursors(jobs, plan, cursor, placement.world_size)
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._util.arguments import checked_count, optional_count
+from .._util.checks import checked_count, optional_count
 from ..features.columns import FeaturePath, Rule
 from ..order.mixing import quotas_of
 from ..pipeline.mix_plan import MixPlan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from .._util.arguments import checked_count
+from .._util.checks import checked_count
 from ..order.state import Cursor
 from .epoch_state import EpochState
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from .._util.arguments import checked_count
+from .._util.checks import checked_count
 from ..errors import RecordError
 from ..features.columns import Rules
 from ..order.shares import Placement, even_part
@@ -19,11 +19,14 @@ from ..pipeline.assemble import assemble
 from ..pipeline.clock import Clock
 from ..pipeline.decode import decode_job
 from ..pipeline.driver import Driver
-from ..pipeline.jobs import JOB_SAMPLES, Sizing, Turns, plan_jobs
+from ..pipeline.jobs import Sizing, Turns, plan_jobs
 from .collation import Collating, samples_for, takes_rows
 from .epoch_state import EpochState, HasEpochStates
 from .stock_loader import collate_fn_behind, loader_at
 from .stream_core import StreamCore
+
+_JOB_BYTES = 12 << 20  # the caller waits for each job whole, since nothing runs ahead
+_ENDLESS_RUN = 8192  # how workers share a mix that has no end and no batch size. Saved states rest on it.
 
 
 @dataclass
@@ -106,7 +109,7 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
         if workers == 1:
             return Turns(0, length)
         if self.batch_size or length is None:  # DataLoader takes one batch from each worker in turn
-            run = self.batch_size or JOB_SAMPLES
+            run = self.batch_size or _ENDLESS_RUN
             return Turns(worker * run, length, run, workers * run)
         return Turns(*even_part(length, workers, worker))
 
@@ -135,7 +138,7 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
         self._check_loader(placement, worker, workers, resumed=progress.cursor is not None)
         cursor = progress.cursor = progress.cursor or plan.start(core.state.epoch)
         turns = self._turns(plan.length(cursor, placement), worker, workers)
-        jobs = plan_jobs(plan, cursor, placement, turns, Sizing(self.batch_size), progress.done)
+        jobs = plan_jobs(plan, cursor, placement, turns, Sizing(self.batch_size, _JOB_BYTES), progress.done)
         with Driver(plan.sources, 0, clock) as driver:
             for decoded in driver.run(jobs, lambda job: decode_job(plan.sources, job, clock)):
                 columns, rows, _ = assemble(plan.sources, decoded, clock)

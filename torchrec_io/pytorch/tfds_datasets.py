@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._util.arguments import checked_count
+from .._util.checks import checked_count
 from ..errors import RecordError, printable
 from ..features.columns import FeaturePath, nest
 from ..records.index.catalog import Catalog

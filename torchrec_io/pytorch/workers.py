@@ -1,6 +1,6 @@
 """A RecordLoader's worker processes. They are those of an inner DataLoader, whose indexes are jobs.
 
-`_start_worker` rests on torch's WorkerInfo having a `dataset` that can be overwritten.
+This rests on two internals of torch: that WorkerInfo's `dataset` can be overwritten, and `_shutdown_workers`.
 """
 
 from __future__ import annotations
@@ -94,7 +94,13 @@ class Workers:
         finished_jobs = iter(self._loader)
         if self._loader.persistent_workers and not self._processes:
             self._processes = set(multiprocessing.active_children()) - others
-        for finished in finished_jobs:
-            clock.add(finished.seconds)
-            yield from finished.batches
-        forget_ended_workers()
+        try:
+            for finished in finished_jobs:
+                clock.add(finished.seconds)
+                yield from finished.batches
+        except Exception:
+            # The traceback would keep them alive, and the garbage collector then waits seconds for each.
+            finished_jobs._shutdown_workers()  # type: ignore[attr-defined]
+            raise
+        finally:
+            forget_ended_workers()

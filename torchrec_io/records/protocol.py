@@ -36,6 +36,10 @@ class Records(Protocol):
     def may_be_sparse(self) -> bool:
         """Whether a payload can stand for far more values than it holds."""
 
+    @property
+    def largest_size(self) -> int | None:
+        """Of `sizes`, if it is known."""
+
     def __len__(self) -> int: ...
 
     def sizes(self, numbers: Array) -> Array:
@@ -47,8 +51,8 @@ class Records(Protocol):
     def plan_window(self, numbers: Array) -> PlannedReads:
         """`fetch` for many records that lie close together, in parts that can be read ahead."""
 
-    def column_reader(self, numbers: Array) -> Callable[[Any], bool] | None:
-        """A call that reads, checks and parses in one go, into the columns of its argument. It is optional."""
+    def column_reader(self, numbers: Array) -> Callable[[Array, int, Any], bool] | None:
+        """A call that reads, checks and parses in one go, as `_records.read_columns` does. It is optional."""
         return None
 
     def describe(self, number: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _native
 from .._util.arrays import Array, offsets_of, split_by_size
 from .._util.limits import RECORD_BYTES
-from .._util.recycling import returnable
+from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans
 from .._util.threads import REMOTE_THREADS, ordered_map
 from ..compression.pieces import BadPieceError
@@ -26,6 +26,7 @@ from .shard_set import Places, ShardSet
 _WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another request or seek point
 LONGEST_READ = 6 << 20
 _FRAME_SLACK = 32
+_BYTE = np.dtype(np.uint8)
 
 
 class Reads:
@@ -48,7 +49,7 @@ class Reads:
         if self._starts[-1] > RECORD_BYTES.value:
             largest = int(sizes.argmax())
             RECORD_BYTES.check(int(sizes[largest]) - _FRAME_SLACK, shards.describe(int(numbers[largest])))
-        self._data = returnable(int(self._starts[-1])) if is_window else np.empty(self._starts[-1], np.uint8)
+        self._data = returnable(int(self._starts[-1])) if is_window else empty_array((int(self._starts[-1]),), _BYTE)
         self._spans = Spans(self._data, np.empty_like(sizes), np.empty_like(sizes))
         self._damage: dict[int, str] = {}
         self.runs = self._plan_runs() if self._rows is not None else [slice(0, len(numbers))] * bool(len(numbers))

@@ -36,6 +36,10 @@ class ShardRecords(Records):
     def may_be_sparse(self) -> bool:
         return Content.SAGEMAKER in self.shards.located.contents
 
+    @property
+    def largest_size(self) -> int | None:
+        return self.shards.located.table.largest_frame
+
     def __len__(self) -> int:
         return self.shards.num_records
 
@@ -48,7 +52,7 @@ class ShardRecords(Records):
     def plan_window(self, numbers: Array) -> Reads:
         return Reads(self.shards, numbers, is_window=True)
 
-    def column_reader(self, numbers: Array) -> Callable[[Any], bool] | None:
+    def column_reader(self, numbers: Array) -> Callable[[Array, int, Any], bool] | None:
         shards, located = self.shards, self.shards.located
         if not (_native.records and located.all_direct and len(numbers)):
             return None

@@ -41,7 +41,7 @@ class _Item(NamedTuple):
     where: str  # for errors
 
 
-class _Pixels(NamedTuple):
+class _ImageStorage(NamedTuple):
     """How an image is stored."""
 
     size: int | tuple[int, int] | None
@@ -78,11 +78,11 @@ class _Pixels(NamedTuple):
         return {"image": data}
 
 
-def _pixels(size: int | Sequence[int] | None, raw: bool) -> _Pixels:
+def _pixels(size: int | Sequence[int] | None, raw: bool) -> _ImageStorage:
     sizes = [] if size is None else [size] if isinstance(size, int) else list(size)
     if len(sizes) > 2 or not all(isinstance(side, int) and side > 0 for side in sizes):
         raise ValueError(f"size must be the shorter side, or (height, width); got {size!r}.")
-    return _Pixels(None if not sizes else sizes[0] if len(sizes) == 1 else (sizes[0], sizes[1]), raw)
+    return _ImageStorage(None if not sizes else sizes[0] if len(sizes) == 1 else (sizes[0], sizes[1]), raw)
 
 
 def _files_under(folder: Path, seen: set[str]) -> Iterator[Path]:
@@ -100,7 +100,9 @@ def _is_image(path: Path) -> bool:
         return image_format(file.read(16)) is not None
 
 
-def _write(writer: RecordWriter, items: Sequence[_Item], pixels: _Pixels, progress: Progress, named: bool) -> None:
+def _write(
+    writer: RecordWriter, items: Sequence[_Item], pixels: _ImageStorage, progress: Progress, named: bool
+) -> None:
     for item, features in zip(items, ordered_map(pixels.features, items, usable_cores()), strict=True):
         writer.write(features | {"label": item.label} | ({"name": os.fsencode(item.name)} if named else {}))
         progress.advance(1)

@@ -9,11 +9,13 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..._util.arrays import Array
 from ...formats import chunked
 from ...storage.cache import exclusive, remove_older_than
 from ...storage.files import FileInfo, is_url
@@ -32,6 +34,8 @@ class Table:
         if not isinstance(stored.get("shards"), list) or "offsets" not in arrays:
             raise BadIndexError
         self.shards = [ShardFacts.from_json(facts) for facts in stored["shards"]]
+        largest = stored.get("largest")  # tables of the first release do not say
+        self.largest_frame = largest if type(largest) is int else None
         self.offsets: CheckedArray = arrays["offsets"]
         self.checksums: CheckedArray | None = arrays.get("checksums")
         sizes_match = [facts.size for facts in self.shards] == [file.size for file in files]
@@ -64,9 +68,16 @@ def open_table(name: str, files: Sequence[FileInfo], catalog: Catalog, *, rebuil
     with exclusive(paths[-1]):
         if not rebuild and (table := _cached(paths, files)):
             return table
-        arrays = {"offsets": ("int64", (catalog.index(file).offsets() for file in files))}
+        stored: dict[str, Any] = {"shards": [facts.to_json() for facts in shards], "largest": 0}
+
+        def offsets_of_shard(file: FileInfo) -> Array:
+            offsets = catalog.index(file).offsets()
+            stored["largest"] = int(np.diff(offsets).max(initial=stored["largest"]))
+            return offsets
+
+        arrays: dict[str, tuple[str, Iterable[Array]]] = {"offsets": ("int64", map(offsets_of_shard, files))}
         if any(facts.format == chunked.NAME for facts in shards):
             arrays["checksums"] = ("uint32", (np.append(catalog.index(file).checksums(), 0) for file in files))
-        write_array_file(paths[-1], {"shards": [facts.to_json() for facts in shards]}, arrays)
+        write_array_file(paths[-1], stored, arrays)
         remove_older_than(paths[-1].parent, "*.riotable", days=_UNUSED_DAYS)
         return Table(paths[-1], files)

@@ -1,0 +1,77 @@
+"""What is decoded at once follows real bytes. The tests count what Python and NumPy allocate."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import torchvision  # noqa: F401  (now, so that its import is not counted)
+from support import encode_image, entry, field, varint, write
+from torch.utils.data import DataLoader
+
+import torchrec_io as rio
+from torchrec_io.pipeline import driver
+
+WINDOW = 16 << 20
+
+
+def padded_to_a_length(path):
+    return write(path, [{"ids": [1] * 20}] * 3000), {"ids": rio.Int64((None,), max_length=8192)}
+
+
+def padded_to_the_longest(path):
+    return write(path, ({"ids": [1] * (2 if n % 4 else 30_000)} for n in range(600))), {"ids": rio.Int64((None,))}
+
+
+def large_among_tiny(path):
+    records = ({"data": bytes(500_000 if 3000 < n < 3300 else 1)} for n in range(40_000))
+    return write(path, records), {"data": rio.Bytes()}
+
+
+def wide_sparse(shape):
+    def make(path):
+        row = entry("values", field(2, field(1, bytes(4)) + field(2, varint(5)) + field(3, varint(100_000))))
+        return write(path, [row] * 500, format="mxnet"), {"features": rio.Float(shape)}
+
+    return make
+
+
+def large_images_among_tiny(path):
+    tiny, large = (encode_image(np.zeros((side, side, 3), np.uint8), "PNG") for side in (4, 500))
+    return write(path, ({"image": large if 100 < n < 300 else tiny} for n in range(400))), {"image": rio.Image()}
+
+
+CASES = [
+    padded_to_a_length,
+    padded_to_the_longest,
+    large_among_tiny,
+    wide_sparse((100_000,)),
+    wide_sparse((None,)),
+    large_images_among_tiny,
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("loader", ["ours", "stock"])
+def test_memory_follows_real_bytes(tmp_path, case, loader):
+    source, features = case(tmp_path / "a")
+    stream = rio.IterableRecordDataset(source, features, shuffle_window=WINDOW, batch_size=4)
+    batches = rio.RecordLoader(stream, num_threads=2) if loader == "ours" else DataLoader(stream, 4)
+    tracemalloc.start()
+    try:
+        count = sum(1 for _ in batches)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == len(batches) and peak < 3 * WINDOW
+
+
+def test_few_batches_are_decoded_ahead_when_they_turn_out_large(tmp_path, monkeypatch):
+    image = encode_image(np.zeros((1000, 1000, 3), np.uint8), "PNG")
+    ahead, add = [], driver._Budget.add
+    monkeypatch.setattr(driver._Budget, "add", lambda self, job: (add(self, job), ahead.append(len(self._jobs))))
+    for window, most in ((WINDOW, 2), (None, 9)):
+        stream = rio.IterableRecordDataset(
+            write(tmp_path / str(most), [{"image": image}] * 40), {"image": rio.Image()}, shuffle_window=window
+        )
+        ahead.clear()
+        assert sum(1 for _ in rio.RecordLoader(stream, 2, num_threads=4)) == 20 and max(ahead) == most

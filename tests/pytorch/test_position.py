@@ -1,0 +1,156 @@
+"""The position is never lost in silence, and `stats` tells where the time goes."""
+
+import time
+import warnings
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from support import ID, flip, id_frames, ids
+
+import torchrec_io as rio
+
+
+def loader_of(source, loader=None, **options):
+    return rio.RecordLoader(rio.IterableRecordDataset(source, ID, shuffle=True, **options), 5, **loader or {})
+
+
+def add_noise(batch):
+    return {"id": batch["id"], "noise": torch.rand(())}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("kind", ["plain", "gzip"])
+def test_peek_gives_the_next_first_batch_and_moves_nothing(numbered, kind, workers):
+    source = numbered([40], kind)
+    options = {"num_workers": workers, "persistent_workers": bool(workers), "batch_transform": add_noise}
+    loader, twin = loader_of(source, options), loader_of(source, {"batch_transform": add_noise})
+
+    def assert_peek_is_first():
+        state, looked = loader.state_dict(), loader.peek()
+        assert loader.state_dict() == state
+        batches = list(loader)
+        assert ids(batches) == ids(twin)
+        assert ids([looked]) == ids(batches[:1]) and looked["noise"] == batches[0]["noise"]
+
+    assert_peek_is_first()
+    batches = iter(loader)
+    seen = ids(islice(batches, 2))
+    loader.peek()
+    assert seen + ids(islice(batches, 1)) == ids(islice(twin, 3))
+    assert_peek_is_first()  # after a break
+    assert len(list(islice(twin, 3))) == 3
+    for one in (loader, twin):
+        one.load_state_dict(twin.state_dict())
+    assert_peek_is_first()
+
+
+def test_peek_past_a_finished_epoch_and_at_nothing(numbered):
+    loader = loader_of(numbered([10]))
+    assert len(list(islice(loader, 2))) == 2
+    loader.load_state_dict(loader.state_dict())
+    looked = ids([loader.peek()])
+    assert list(loader) == [] and ids(loader)[:5] == looked
+    with pytest.raises(ValueError, match="no batch"):
+        loader_of(numbered([3]), {"drop_last": True}).peek()
+
+
+def test_a_look_warns_with_several_ranks_or_a_loaded_state(numbered):
+    source = numbered([40])
+    ranked, resumed = loader_of(source, rank=0, world_size=2), loader_of(source)
+    next(iter(ranked))
+    with pytest.warns(UserWarning, match=r"other ranks.*peek\(\)") as caught:
+        list(ranked)
+    assert caught[0].filename == __file__
+    for choose_epoch in (False, True):
+        resumed.load_state_dict(loader_of(source).state_dict())
+        next(iter(resumed))
+        if choose_epoch:
+            resumed.set_epoch(0)
+        with pytest.warns(UserWarning, match=r"load_state_dict.*peek\(\)"):
+            list(resumed)
+
+
+def test_harmless_short_passes_do_not_warn(numbered):
+    source = numbered([40])
+    alone, ranked = loader_of(source), loader_of(source, rank=0, world_size=2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        next(iter(alone))
+        next(iter(ranked))
+        ranked.set_epoch(0)
+        assert (len(ids(alone)), len(ids(islice(ranked, 2))), len(ids(ranked))) == (40, 10, 20)
+
+
+@pytest.mark.parametrize("saver", [0, 1])
+@pytest.mark.parametrize("new_world", [1, 2, 3])
+@pytest.mark.parametrize("transform", [None, lambda sample: {"id": sample["id"], "name": "a"}])
+def test_any_ranks_state_restores_all_after_a_whole_batch_was_left_out(tmp_path, saver, new_world, transform):
+    frames = id_frames(40)
+    (tmp_path / "a").write_bytes(b"".join(frames))
+    for record in (0, 2):
+        flip(tmp_path / "a", record * len(frames[0]) + 14)
+
+    def loaders(world):
+        options = {"remainder": "exact", "on_error": "skip", "world_size": world, "transform": transform}
+        return [rio.RecordLoader(rio.IterableRecordDataset(tmp_path, ID, rank=r, **options), 2) for r in range(world)]
+
+    before, after = loaders(2), loaders(new_world)
+    batches = [batch for loader in before for batch in islice(loader, 3)]
+    assert batches[0].keys() == batches[1].keys() and [len(values) for values in batches[0].values()][-1] == 0
+    for loader in after:
+        loader.load_state_dict(before[saver].state_dict())
+        batches += loader
+    assert sorted(ids(batches)) == [1, *range(3, 40)]
+
+
+def test_an_empty_batch_has_the_form_of_the_others():
+    from torchrec_io.features.columns import Rule, Rules
+    from torchrec_io.pytorch.collation import collate_nothing
+
+    rules = Rules({("pad",): Rule(0), ("bag",): Rule(0, ragged="offsets")})
+    sample = {"pad": torch.ones(3), "bag": torch.ones(3), "row": (torch.ones(2), "a"), "texts": ["a"], "n": 1}
+    batch = collate_nothing(sample, rules)
+    assert (batch["pad"].values.shape, batch["bag"].offsets.tolist()) == ((0, 3), [0])
+    assert (batch["row"][0].shape, batch["row"][1], batch["texts"], batch["n"].shape) == ((0, 2), [], [], (0,))
+
+
+class FakeTime:
+    """Time passes only where the test says so."""
+
+    now = 0.0
+
+    def spend(self, seconds, result=None):
+        self.now += seconds
+        return result
+
+
+@pytest.mark.parametrize(("step_seconds", "waiting"), [(0, 1), (5, 0.5), (495, 0.01)])
+def test_stats_name_the_bottleneck_and_the_fix(numbered, monkeypatch, step_seconds, waiting):
+    fake = FakeTime()
+    monkeypatch.setattr(time, "perf_counter", lambda: fake.now)
+    loader = loader_of(numbered([40]), {"num_threads": 0}, transform=lambda sample: fake.spend(1, sample))
+    assert (loader.stats().batches, loader.stats().waiting) == (0, 0)
+    for count, _ in enumerate(loader, 1):
+        assert (loader.stats().batches, loader.stats().samples) == (count, 5 * count)
+        fake.spend(step_seconds)
+    fake.spend(1000)
+    stats = loader.stats()
+    assert stats.waiting == pytest.approx(waiting)
+    assert stats.seconds == {"plan": 0, "fetch": 0, "decode": 0, "assemble": 40, "deliver": 0}
+    assert ("keeps up" if waiting < 0.05 else "assemble: your Python code") in str(stats)
+    assert ("num_workers" in str(stats)) == (waiting > 0.05)
+
+
+def test_stats_count_the_work_of_workers_and_of_slow_reads(numbered, monkeypatch):
+    loader = loader_of(numbered([40]), {"num_workers": 1})
+    list(loader)
+    assert loader.stats().samples == 40 and loader.stats().seconds["decode"] > 0
+    fake, slow = FakeTime(), rio.RecordLoader(rio.IterableRecordDataset(numbered([9]), bytes), 3, num_threads=0)
+    monkeypatch.setattr(time, "perf_counter", lambda: fake.now)
+    monkeypatch.setattr(
+        "torchrec_io.records.reads.empty_array", lambda shape, dtype: fake.spend(1, np.empty(shape, dtype))
+    )
+    list(slow)
+    assert 'fetch: random reads. Pass order="block"' in str(slow.stats())
