@@ -19,7 +19,7 @@ def padded_to_a_length(path):
 
 
 def padded_to_the_longest(path):
-    return write(path, ({"ids": [1] * (2 if n % 4 else 30_000)} for n in range(600))), {"ids": rio.Int64((None,))}
+    return write(path, ({"ids": [1] * (2 if n % 32 else 8000)} for n in range(3200))), {"ids": rio.Int64((None,))}
 
 
 def large_among_tiny(path):
@@ -54,8 +54,9 @@ CASES = [
 @pytest.mark.parametrize("loader", ["ours", "stock"])
 def test_memory_follows_real_bytes(tmp_path, case, loader):
     source, features = case(tmp_path / "a")
-    stream = rio.IterableRecordDataset(source, features, shuffle_window=WINDOW, batch_size=4)
-    batches = rio.RecordLoader(stream, num_threads=2) if loader == "ours" else DataLoader(stream, 4)
+    batch_size = 32 if case is padded_to_the_longest else 4
+    stream = rio.IterableRecordDataset(source, features, shuffle_window=WINDOW, batch_size=batch_size)
+    batches = rio.RecordLoader(stream, num_threads=2) if loader == "ours" else DataLoader(stream, batch_size)
     tracemalloc.start()
     try:
         count = sum(1 for _ in batches)
