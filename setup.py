@@ -1,4 +1,4 @@
-"""Declares the two C extensions. Both are optional: without them the package runs on its Python path."""
+"""Declares the C extensions. All are optional: without them the package runs on its Python path."""
 
 import sys
 
@@ -6,16 +6,19 @@ from setuptools import Extension, setup
 
 # The buffer protocol joined the stable ABI in Python 3.11.
 STABLE_ABI = sys.version_info >= (3, 11)
+HEADERS = ("binding", "records", "image", "jpeg", "pixels")
+# The first keeps floats the same on every CPU. The others let loops over them be vectorized, and change no result.
+FLOAT_FLAGS = ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
 
 
 def extension(name, sources, libraries=()):
     return Extension(
         f"torchrec_io._native.{name}",
         [f"torchrec_io/_native/{source}.c" for source in sources],
-        depends=[f"torchrec_io/_native/{header}.h" for header in ("binding", "records", "pixels")],
+        depends=[f"torchrec_io/_native/{header}.h" for header in HEADERS],
         libraries=list(libraries),
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
-        extra_compile_args=["-O3", "-std=gnu11", "-fvisibility=hidden"],
+        extra_compile_args=["-O3", "-std=gnu11", "-fvisibility=hidden", *FLOAT_FLAGS],
         py_limited_api=STABLE_ABI,
         optional=True,
     )
@@ -26,7 +29,10 @@ setup(
         extension(
             "_records", ["records_module", "crc32c", "frames", "files", "parse", "pipeline", "encode", "permute"]
         ),
-        extension("_jpeg", ["jpeg_module", "jpeg", "huffman", "resize"], ["jpeg", "m"]),
+        extension(
+            "_pixels", ["pixels_module", "draw", "render", "resize", "colour", "warp", "filters", "output"], ["m"]
+        ),
+        extension("_jpeg", ["jpeg_module", "jpeg", "huffman", "self_check"], ["jpeg"]),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
 )

@@ -12,12 +12,25 @@ import subprocess
 import sys
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from workloads import WORKLOADS, kind_of, make, shard_paths
+from workloads import RECIPES, WORKLOADS, batch_of, kind_of, make, shard_paths
 
 HERE = Path(__file__).resolve().parent
 NATIVE = HERE.parent / "torchrec_io" / "_native"
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore", "CUDA_VISIBLE_DEVICES": ""}
+
+
+class Result(NamedTuple):
+    workload: str
+    rate: float
+    peer: str  # the best one
+    peer_rate: float
+    waiting: float
+
+    @property
+    def ratio(self):
+        return self.rate / self.peer_rate
 
 
 class Contestant:
@@ -87,6 +100,8 @@ def lineup(options, workload, peers):
     for name in names if workload.endswith("mixed") else [*names, *peers]:
         if "gzip" in workload and name.endswith(("map-style", "DALI")):
             continue
+        if name.startswith("tf.data") and workload in RECIPES[1:]:  # TensorFlow has no such operations
+            continue
         package = options.baseline if name.startswith("baseline") else None
         yield Contestant(name, peers.get(name, sys.executable), options.data, workload, package=package)
     if workload.endswith("mixed"):
@@ -139,14 +154,17 @@ def measure(options, workload, peers):
             limits.append(limit_rate(options.data, workload, min(options.seconds, 1)))
         contestants[0].run(f"gil {options.gil_seconds}")
         gil = contestants[0].runs.pop()["gil"]
-    return contestants, median(limits), cold, gil
+        contestants[0].run(f"step {2 * batch_of(workload) / contestants[0].rate}")
+        waiting = contestants[0].runs.pop()["waiting"]
+    return contestants, median(limits), cold, gil, waiting
 
 
-def report(workload, contestants, limit, cold, gil):
+def report(workload, contestants, limit, cold, gil, waiting):
     peers = [one for one in contestants if not one.name.startswith(("ours", "baseline"))]
     best = max(peers, key=lambda peer: peer.rate, default=None)
     print(f"\n{workload}: a bare C loop over the uncompressed files does {limit:,.0f} records/s")
     print(f"{gil:.1%} of our CPU time holds the GIL, which would bind at {1 / max(gil, 1e-3):.0f} cores")
+    print(f"A loop whose step lasts as long as two batches take waits {waiting:.1%} of its time")
     print(
         "| reader | records/s | lowest to highest | x best peer | of the C loop | CPU us/record | peak MB | "
         "cold records/s |"
@@ -162,10 +180,18 @@ def report(workload, contestants, limit, cold, gil):
             f"{f'{cold[one.name]:,.0f}' if one.name in cold else ''}"
         )
         print(f"| {one.name} | {one.rate:,.0f} | {spread} | {ratio} | {one.rate / limit:.0%} | {costs} |", flush=True)
-    return best and (workload, contestants[0].rate / best.rate, best.name.split()[0])
+    return best and Result(workload, contestants[0].rate, best.name.split()[0], best.rate, waiting)
 
 
-def chart(ratios):
+def summarize(results):
+    print("\n| workload | records/s | best peer | ratio | waiting |\n|---|--:|--:|--:|--:|")
+    for one in results:
+        peer = f"{one.peer_rate:,.0f} ({one.peer})"
+        print(f"| {one.workload} | {one.rate:,.0f} | {peer} | {one.ratio:.1f}× | {one.waiting:.1%} |")
+
+
+def chart(results):
+    ratios = [(one.workload, one.ratio, one.peer) for one in results]
     scale, shapes = 420 / max(1, *(ratio for _, ratio, _ in ratios)), []
     for row, (workload, ratio, peer) in enumerate(ratios):
         y = 36 + 44 * row
@@ -202,12 +228,15 @@ def main():
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
-    peers, ratios = {} if options.no_peers else installed_peers(options), []
+    peers, results = {} if options.no_peers else installed_peers(options), []
     for workload in options.workloads:
         make(options.data, workload)
-        ratios.append(report(workload, *measure(options, workload, peers)))
-    if options.chart and any(ratios):
-        options.chart.write_text(chart(list(filter(None, ratios))))
+        if result := report(workload, *measure(options, workload, peers)):
+            results.append(result)
+    if results:
+        summarize(results)
+    if results and options.chart:
+        options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

@@ -14,21 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from workloads import BATCH, DENSE, RECORDS, SPARSE, features, kind_of, shard_paths, transform
-
-CORES = len(os.sched_getaffinity(0))
-SHAPES = {  # each stored feature's type and shape
-    "photos": {"image": ("string", []), "label": ("int64", [])},
-    "table": dict.fromkeys(DENSE, ("float32", [])) | dict.fromkeys([*SPARSE, "label"], ("int64", [])),
-    "floats": {"x": ("float32", [784]), "label": ("int64", [])},
-    "tokens": {"ids": ("int64", [512])},
-}
-
-
-def endless(loader, set_epoch=lambda epoch: None):
-    for epoch in range(10**9):
-        set_epoch(epoch)
-        yield from loader
+from peers import CORES, dali, endless, tf_data, tfrecord_package
+from workloads import RECORDS, batch_of, features, kind_of, shard_paths, transform
 
 
 def ours(files, workload, variant):
@@ -37,14 +24,18 @@ def ours(files, workload, variant):
     import torchrec_io as rio
 
     kind = kind_of(workload)
-    workers = {"batch_size": BATCH[kind], "num_workers": CORES, "persistent_workers": True}
+    workers = {"batch_size": batch_of(workload), "num_workers": CORES, "persistent_workers": True}
     if variant == "map-style":
-        dataset = rio.RecordDataset(files, features(kind), transform=transform(kind))
+        dataset = rio.RecordDataset(files, features(workload), transform=transform(workload))
         return endless(DataLoader(dataset, shuffle=True, **workers))
 
     def stream_of(files):
-        options = {"shuffle": True, "batch_size": BATCH[kind], "order": "block" if variant == "block" else "auto"}
-        return rio.IterableRecordDataset(files, features(kind), transform=transform(kind), **options)
+        options = {
+            "shuffle": True,
+            "batch_size": batch_of(workload),
+            "order": "block" if variant == "block" else "auto",
+        }
+        return rio.IterableRecordDataset(files, features(workload), transform=transform(workload), **options)
 
     if workload.endswith("mixed"):
         stream = rio.mix([stream_of(files[:3]), stream_of(files[3:])], [3, 1], epoch_size=RECORDS[kind])
@@ -52,91 +43,7 @@ def ours(files, workload, variant):
         stream = stream_of(files)
     if variant == "iterable":
         return endless(DataLoader(stream, **workers), stream.set_epoch)
-    return endless(rio.RecordLoader(stream, BATCH[kind]))
-
-
-def tf_data(files, workload, variant):
-    kind, gzip = kind_of(workload), workload.endswith("gzip")
-    import tensorflow as tf
-
-    specs = {name: tf.io.FixedLenFeature(shape, dtype) for name, (dtype, shape) in SHAPES[kind].items()}
-
-    def crop_and_flip(payload):
-        """Decodes only the crop, and does not antialias: both are in tf.data's favour."""
-        parsed = tf.io.parse_single_example(payload, specs)
-        box = {"area_range": (0.08, 1), "aspect_ratio_range": (3 / 4, 4 / 3), "use_image_if_no_bounding_boxes": True}
-        shape = tf.io.extract_jpeg_shape(parsed["image"])
-        corner, extent, _ = tf.image.sample_distorted_bounding_box(
-            shape, tf.zeros((1, 0, 4)), min_object_covered=0, **box
-        )
-        pixels = tf.io.decode_and_crop_jpeg(parsed["image"], [corner[0], corner[1], extent[0], extent[1]], 3)
-        return tf.image.random_flip_left_right(tf.cast(tf.image.resize(pixels, [224, 224]), tf.uint8)), parsed["label"]
-
-    payloads = tf.data.TFRecordDataset(files, "GZIP" * gzip, num_parallel_reads=CORES if variant else None).repeat()
-    if kind == "photos":
-        return iter(payloads.shuffle(512).map(crop_and_flip, CORES).batch(BATCH[kind]).prefetch(2))
-    return iter(
-        payloads.shuffle(10_000)
-        .batch(BATCH[kind])
-        .map(lambda batch: tf.io.parse_example(batch, specs), CORES)
-        .prefetch(2)
-    )
-
-
-def dali(files, workload, variant):
-    kind = kind_of(workload)
-    from nvidia.dali import Pipeline, fn, tfrecord
-
-    defaults = {"string": "", "int64": 0, "float32": 0.0}
-    specs = {
-        name: tfrecord.FixedLenFeature(
-            shape or ([] if dtype == "string" else [1]), getattr(tfrecord, dtype), defaults[dtype]
-        )
-        for name, (dtype, shape) in SHAPES[kind].items()
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        indexes = [f"{folder}/{number}" for number in range(len(files))]
-        for file, index in zip(files, indexes, strict=True):
-            data, at, lines = Path(file).read_bytes(), 0, []
-            while at < len(data):
-                lines.append(f"{at} {(size := int.from_bytes(data[at : at + 8], 'little') + 16)}\n")
-                at += size
-            Path(index).write_text("".join(lines))
-            del data
-        with Pipeline(BATCH[kind], CORES, device_id=None) as pipeline:
-            outputs = dict(fn.readers.tfrecord(path=files, index_path=indexes, features=specs, random_shuffle=True))
-            if kind == "photos":
-                crops = fn.decoders.image_random_crop(outputs["image"], device="cpu", random_area=[0.08, 1])
-                outputs["image"] = fn.flip(fn.resize(crops, size=[224, 224]), horizontal=fn.random.coin_flip())
-            pipeline.set_outputs(*outputs.values())
-        pipeline.build()
-        while True:
-            yield [output.as_array() for output in pipeline.run()]
-
-
-def tfrecord_package(files, workload, variant):
-    kind, gzip = kind_of(workload), workload.endswith("gzip")
-    import io
-
-    from PIL import Image
-    from tfrecord.torch.dataset import TFRecordDataset
-    from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-    from torchvision.transforms import v2
-
-    steps = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.PILToTensor()])
-    options = {"shuffle_queue_size": 512, "compression_type": "gzip" if gzip else None}
-    if kind == "photos":
-        options["transform"] = lambda sample: (
-            steps(Image.open(io.BytesIO(sample["image"])).convert("RGB")),
-            sample["label"],
-        )
-
-    class FilesByWorker(IterableDataset):
-        def __iter__(self):
-            for file in endless(files[get_worker_info().id :: CORES]):
-                yield from TFRecordDataset(file, None, **options)
-
-    return iter(DataLoader(FilesByWorker(), BATCH[kind], num_workers=min(CORES, len(files))))
+    return endless(rio.RecordLoader(stream, batch_of(workload)))
 
 
 READERS = {"ours": ours, "baseline": ours, "tf.data": tf_data, "DALI": dali, "tfrecord": tfrecord_package}
@@ -166,6 +73,20 @@ def count_for(batches, seconds):
     return count, elapsed
 
 
+def waiting_share(batches, step_seconds):
+    """Of the time of a loop whose step sleeps that long."""
+    for _ in range(3):
+        next(batches)
+        time.sleep(step_seconds)
+    start, waited = time.perf_counter(), 0
+    while time.perf_counter() - start < 6:
+        asked = time.perf_counter()
+        next(batches)
+        waited += time.perf_counter() - asked
+        time.sleep(step_seconds)
+    return waited / (time.perf_counter() - start)
+
+
 def gil_share(batches, seconds):
     """Of this process's CPU time."""
     with tempfile.TemporaryDirectory() as folder:
@@ -186,7 +107,7 @@ def main():
     print("ready", flush=True)
     for line in sys.stdin:
         if line.strip() == "epoch":
-            start, count = time.perf_counter(), RECORDS[kind] // BATCH[kind]
+            start, count = time.perf_counter(), RECORDS[kind] // batch_of(workload)
             for _ in range(count):
                 next(batches)
             print(json.dumps({"rate": RECORDS[kind] / (time.perf_counter() - start)}), flush=True)
@@ -194,13 +115,16 @@ def main():
         if line.startswith("gil"):
             print(json.dumps({"gil": gil_share(batches, float(line.split()[1]))}), flush=True)
             continue
+        if line.startswith("step"):
+            print(json.dumps({"waiting": waiting_share(batches, float(line.split()[1]))}), flush=True)
+            continue
         memory = 0
         for _ in range(4):  # also drains what was prefetched while the others ran
             count_for(batches, 0.25)
             memory = max(memory, memory_megabytes(family()))
         cpu = cpu_seconds(pids := family())
         count, elapsed = count_for(batches, float(line))
-        records = count * BATCH[kind]
+        records = count * batch_of(workload)
         print(
             json.dumps({"rate": records / elapsed, "cpu": (cpu_seconds(pids) - cpu) / records, "memory": memory}),
             flush=True,

@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from recipes import recipe
 
 SHARDS = 4
 BATCH = {"photos": 64, "table": 4096, "floats": 256, "tokens": 256}
 RECORDS = {"photos": 4096, "table": 262_144, "floats": 65_536, "tokens": 65_536}
-WORKLOADS = ["photos", "photos-gzip", "table", "table-gzip", "floats", "tokens", "table-mixed"]
+RECIPES = ["normalize", "randaugment", "timm", "multicrop"]  # on the shards of `photos`
+WORKLOADS = [*RECIPES, "photos", "photos-gzip", "table", "table-gzip", "floats", "tokens", "table-mixed"]
 DENSE, SPARSE = [f"I{number}" for number in range(13)], [f"C{number}" for number in range(26)]
 VARIANTS = {
     "": {},
@@ -19,12 +21,20 @@ VARIANTS = {
 }
 
 
+def stored_as(workload):
+    return "photos" if workload in RECIPES else workload.removesuffix("-mixed")
+
+
 def kind_of(workload):
-    return workload.partition("-")[0]
+    return stored_as(workload).partition("-")[0]
+
+
+def batch_of(workload):
+    return 16 if workload == "multicrop" else BATCH[kind_of(workload)]
 
 
 def folder_of(data, workload):
-    return Path(data, workload.removesuffix("-mixed"))
+    return Path(data, stored_as(workload))
 
 
 def shard_paths(data, workload):
@@ -64,23 +74,24 @@ def columns(kind, count):
     return {"ids": (50_000 ** rng.random((count, 512))).astype(np.int64)}
 
 
-def features(kind):
+def features(workload):
     import torchrec_io as rio
 
     return {
-        "photos": {"image": rio.Image(), "label": rio.Int64()},
+        "photos": {"image": rio.Image(output="pil" if workload == "timm" else "tensor"), "label": rio.Int64()},
         "table": dict.fromkeys(DENSE, rio.Float()) | dict.fromkeys([*SPARSE, "label"], rio.Int64()),
         "floats": {"x": rio.Float((784,)), "label": rio.Int64()},
         "tokens": {"ids": rio.Int64((512,))},
-    }[kind]
+    }[kind_of(workload)]
 
 
-def transform(kind):
-    if kind != "photos":
+def transform(workload):
+    import torchrec_io as rio
+
+    if kind_of(workload) != "photos":
         return None
-    from torchvision.transforms import v2
-
-    return {"image": v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])}
+    steps = recipe(workload)
+    return {"image": rio.Views(steps) if isinstance(steps, list) else steps}
 
 
 def make(data, workload):
@@ -89,7 +100,7 @@ def make(data, workload):
 
     import torchrec_io as rio
 
-    folder, (kind, _, variant) = folder_of(data, workload), workload.removesuffix("-mixed").partition("-")
+    folder, (kind, _, variant) = folder_of(data, workload), stored_as(workload).partition("-")
     if folder.exists():
         return folder
     staging = folder.with_name(f".{workload}")

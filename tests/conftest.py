@@ -27,6 +27,7 @@ def both_paths(request, monkeypatch):
         request.getfixturevalue("needs_c")
     else:
         monkeypatch.setattr(_native, "records", None)
+        monkeypatch.setattr(_native, "pixels", None)
         monkeypatch.setattr(_native, "jpeg", None)
 
 

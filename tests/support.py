@@ -54,7 +54,7 @@ def payload_digest(payloads):
 
 @contextlib.contextmanager
 def python_path():
-    with mock.patch.object(_native, "records", None), mock.patch.object(_native, "jpeg", None):
+    with mock.patch.multiple(_native, records=None, pixels=None, jpeg=None):
         yield
 
 

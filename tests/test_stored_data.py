@@ -13,7 +13,7 @@ import torchrec_io as rio
 from torchrec_io.formats.registry import CONTAINERS
 from torchrec_io.images.geometry import plan_crops
 from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, Order, Placement
-from torchrec_io.pytorch.fusion import fuse
+from torchrec_io.pytorch.fusion.splitting import split_feature
 
 V1 = FIXTURES / "v1"
 pytestmark = pytest.mark.usefixtures("both_paths")
@@ -46,7 +46,8 @@ def test_large_permutations_and_augmentation_seeds_stay():
     order, placement = Order(10**9, 7, True, "pad"), Placement(3, 8)
     blocks = order.in_blocks(650, DEFAULT_WINDOW_BYTES)
     seeds = rio.IterableRecordDataset(V1 / "plain", ID, seed=1, transform={"id": lambda _: torch.initial_seed()})
-    crop = fuse(rio.Image(), v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip()]))[0]
+    plan = split_feature(rio.Image(), v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip()])).plan
+    crop = plan.recipes[0].operations.parts
     found = {
         "global": order.share(2, (), placement).slots(np.arange(8))[0].tolist(),
         "block": next(blocks.share(2, ((5, 1000),), placement).windows()).indexes[:8].tolist(),

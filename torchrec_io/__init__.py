@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .pytorch.map_style import RecordDataset
     from .pytorch.mixture import mix
     from .pytorch.tfds_datasets import from_tfds
+    from .pytorch.views import Views
     from .writing.converting import convert_records, convert_samples
     from .writing.image_files import convert_image_folders, convert_labeled_images
     from .writing.tables import convert_table
@@ -30,6 +31,7 @@ _MODULES = {
     "pytorch.mixture": ("mix",),
     "pytorch.iterable": ("IterableRecordDataset",),
     "pytorch.tfds_datasets": ("from_tfds",),
+    "pytorch.views": ("Views",),
     "errors": ("CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
     "inspection.preview": ("show",),
     "features.specs": ("Bytes", "Float", "Image", "Int64", "Raw", "RecordNumber", "TensorProto", "Text", "Valid"),
@@ -61,6 +63,7 @@ __all__ = [
     "TensorProto",
     "Text",
     "Valid",
+    "Views",
     "convert_image_folders",
     "convert_labeled_images",
     "convert_records",

@@ -17,6 +17,10 @@ class ImageError(CorruptRecordError, FeatureError):
     """An image cannot be decoded. Either the data or the spec may be at fault, so it is both kinds of error."""
 
 
+class CropError(FeatureError, ValueError):
+    """An image is too small for its fused crop. torchvision's own crop raises a ValueError."""
+
+
 class LimitError(RecordError):
     """Input is past one of the adjustable limits."""
 

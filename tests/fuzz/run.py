@@ -32,7 +32,7 @@ def build(folder, compiler, sanitizers, runtime):
     subprocess.run(
         [sys.executable, "setup.py", "-q", "build_ext", "--inplace"], cwd=folder, env=os.environ | flags, check=True
     )
-    assert len(list(folder.glob("torchrec_io/_native/*.so"))) == 2, "an extension did not build"
+    assert len(list(folder.glob("torchrec_io/_native/*.so"))) == 3, "an extension did not build"
     paths = os.pathsep.join(map(str, (folder, HERE, HERE.parent)))
     settings = {
         "PYTHONMALLOC": "malloc",

@@ -14,13 +14,15 @@ from unittest import mock
 
 import numpy as np
 import PIL.Image
+from image_support import every_operation, recipe_of, rendering_of
 from parsing_cases import outcome, random_payload, random_requests
+from torchvision.transforms import v2
 
 from torchrec_io import RecordError, RecordWriter, _native
 from torchrec_io._util.spans import Spans
 from torchrec_io.features.parsing import DirectRead, Field, Parser, parse_in_python
-from torchrec_io.images.decoding import decode_images
-from torchrec_io.images.geometry import Flip, RandomResizedCrop, plan_crops
+from torchrec_io.images.decoding import ImageMaker
+from torchrec_io.images.recipe import ImagePlan
 from torchrec_io.order.shares import GlobalShare, Order, Placement
 from torchrec_io.order.state import Cursor, SourceIdentity, load_state, save_state
 from torchrec_io.payloads.messages import BadPayloadError
@@ -35,6 +37,7 @@ from torchrec_io.records.shard_set import ShardSet
 FORMATS = [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("mxnet", None)]
 FORMATS += [("chunked", compression) for compression in (None, "snappy", "gzip")]
 RECORDS = [{"a": number, "text": b"\x0a\x23\xd7\xce" * number} for number in range(4)]
+RECIPES = [recipe_of(v2.RandomResizedCrop(side)) for side in (1, 9, 40, 130)] + [recipe_of(every_operation("tensor"))]
 ORDER, IDENTITY = Order(5000, 1, True, "pad"), SourceIdentity("data", False, False)
 
 
@@ -129,20 +132,16 @@ def state(data):
 
 
 def jpeg(data):
-    seed, image = np.array([data[0] if data else 0], np.uint64), Spans.of([data[1:]])
-    operations = [
-        RandomResizedCrop((int(seed[0]) % 40 + 1,) * 2, (0.08, 1), (0.75, 1.33), bool(seed[0] & 64)),
-        Flip(1, 0.5),
-    ]
-    decode_images(image, "RGB", False, operations, seed)
+    choice, image = data[0] if data else 0, Spans.of([data[1:]])
+    recipe = RECIPES[choice % len(RECIPES)]
+    ImageMaker("RGB", ImagePlan((recipe,))).decode(image, np.array([choice], np.uint64))
     size = np.zeros((1, 2), np.int64)
-    _native.jpeg.read_sizes(*image, size)
-    if 0 < size.prod() < 1 << 20:
-        crops = plan_crops(size, operations, seed)
-        outputs, decoded = np.zeros((2, 3, *crops.output[0]), np.uint8), np.ones((2, 1), bool)
-        for portable in (0, 1):
-            _native.jpeg.decode(*image, crops.table(), crops.bicubic, [outputs[portable]], decoded[portable], portable)
-        assert not decoded.all() or np.array_equal(*outputs)
+    _native.jpeg.read_sizes(*image, 100, size)
+    if 0 < size.prod() < 1 << 20 and recipe.dtype == "uint8":
+        fast, plain, decoded = rendering_of(recipe, size), rendering_of(recipe, size), np.ones((2, 1), bool)
+        fast.from_jpegs(slice(None), image, decoded[0])
+        plain.from_jpegs(slice(None), image, decoded[1], portable=True)
+        assert not decoded.all() or np.array_equal(fast.results, plain.results)
 
 
 def _jpeg_seeds():

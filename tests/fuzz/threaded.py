@@ -2,10 +2,11 @@
 
 import os
 import sys
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
+from image_support import every_operation
 from support import KINDS, encode_image, ids, write
 from torchvision.transforms import v2
 
@@ -37,3 +38,26 @@ for kind, options in KINDS.items():
             second.load_state_dict(first.state_dict())
             assert sorted(seen + ids(second)) == list(range(count))
     print(kind, "is clean", flush=True)
+
+os.environ["TORCHREC_IO_MAX_MAPPED_BYTES"] = "0"
+sizes = [(1, 1), (1, 2), (2, 1), (1, 150), (120, 1), (3, 3), (7, 9), (8, 16), (17, 15), (31, 33), (64, 65), (120, 150)]
+stored = [encode_image(noise[:height, :width], format) for height, width in sizes for format in ("JPEG", "PNG")]
+path = write(Path(sys.argv[1], "sizes"), [{"id": number, "x": data} for number, data in enumerate(stored * 10)])
+for mode, output in product(("RGB", "L"), ("tensor", "pil")):
+    views = rio.Views([every_operation(output)] * 4)
+    stream = rio.IterableRecordDataset(
+        path, {"x": rio.Image(mode, output=output), "id": rio.Int64()}, transform={"x": views}
+    )
+    assert "in Python" not in repr(stream)
+    assert ids(rio.RecordLoader(stream, 12, num_threads=4)) == list(range(len(stored) * 10))
+    print("every operation on", mode, output, "is clean", flush=True)
+
+# With little room to prefetch, the threads share one batch.
+stream = rio.IterableRecordDataset(
+    path,
+    {"x": rio.Image(), "id": rio.Int64()},
+    transform={"x": v2.RandomResizedCrop(99)},
+    shuffle=True,
+    shuffle_window=1 << 20,
+)
+assert sorted(ids(rio.RecordLoader(stream, 60, num_threads=4))) == list(range(len(stored) * 10))

@@ -1,4 +1,5 @@
 import io
+import re
 import struct
 import zlib
 
@@ -6,9 +7,9 @@ import numpy as np
 import PIL.Image
 import pytest
 import scipy.stats
-import skimage.data
 import torch
-from support import encode_image, write
+from image_support import PHOTOS, as_tensor, dataset_of, psnr, recipe_of, rendering_of
+from support import FIXTURES, encode_image, run, write
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -16,10 +17,10 @@ from torchvision.transforms import v2
 import torchrec_io as rio
 from torchrec_io import _native
 from torchrec_io._util.spans import Spans
+from torchrec_io.images.decoding import ImageMaker
 from torchrec_io.images.geometry import plan_crops
-from torchrec_io.pytorch.fusion import fuse
+from torchrec_io.images.recipe import ImagePlan
 
-PHOTOS = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee()]
 IMAGE = {"image": rio.Image()}
 ENCODINGS = [
     {"subsampling": 0},
@@ -46,15 +47,6 @@ def by_pillow(data):
     return torch.from_numpy(np.array(PIL.Image.open(io.BytesIO(data)).convert("RGB"))).permute(2, 0, 1)
 
 
-def psnr(a, b):
-    return 10 * np.log10(255**2 / max(float(((a.float() - b.float()) ** 2).mean()), 1e-9))
-
-
-def dataset_of(tmp_path, images, spec=IMAGE["image"], transform=None):
-    path = write(tmp_path / "images", [{"image": image} for image in images], overwrite=True)
-    return rio.RecordDataset(path, {"image": spec}, transform=transform and {"image": transform})
-
-
 @pytest.mark.usefixtures("both_paths")
 def test_unfused_pixels_are_pillows(tmp_path):
     odd = [encode_image(PHOTOS[1][:rows, :columns]) for rows, columns in ((1, 1), (1, 40), (17, 1), (33, 47))]
@@ -67,22 +59,18 @@ def test_unfused_pixels_are_pillows(tmp_path):
 @pytest.mark.usefixtures("both_paths")
 @pytest.mark.parametrize(("size", "interpolation"), [(224, "bilinear"), (224, "bicubic"), ((61, 40), "bilinear")])
 def test_fused_crops_match_torchvisions(size, interpolation):
-    from torchrec_io.images.decoding import decode_images
-
     images, mode = jpegs() * 2, v2.InterpolationMode(interpolation)
-    operations, rest = fuse(
-        rio.Image(), v2.Compose([v2.RandomResizedCrop(size, interpolation=mode), v2.RandomHorizontalFlip()])
-    )
+    recipe = recipe_of(v2.Compose([v2.RandomResizedCrop(size, interpolation=mode), v2.RandomHorizontalFlip()]))
     seeds, originals = np.arange(len(images), dtype=np.uint64) * 999, list(map(by_pillow, images))
-    fused, failures = decode_images(Spans.of(images), "RGB", False, operations, seeds)
-    crops = plan_crops(np.array([image.shape[1:] for image in originals]), operations, seeds)
-    assert rest is None and not failures
+    [fused], failures = ImageMaker("RGB", ImagePlan((recipe,))).decode(Spans.of(images), seeds)
+    crops = plan_crops(np.array([image.shape[1:] for image in originals]), recipe.operations.parts, seeds)
+    assert not failures
     for original, ours, start, box, flipped in zip(
         originals, fused, crops.box_start, crops.box, crops.flipped, strict=True
     ):
         theirs = v2.functional.resized_crop(original, *start.tolist(), *box.tolist(), list(ours.shape[1:]), mode)
-        scaled = (box >= 2 * np.array(ours.shape[1:])).all()
-        assert psnr(torch.from_numpy(ours), theirs.flip(2) if flipped[1] else theirs) >= (30 if scaled else 45)
+        scaled = (box >= 4 * np.array(ours.shape[1:])).all()
+        assert psnr(torch.from_numpy(ours), theirs.flip(2) if flipped[1] else theirs) >= (40 if scaled else 45)
 
 
 @pytest.mark.parametrize("shape", [(375, 500), (20, 400)])
@@ -92,7 +80,7 @@ def test_fused_crops_are_distributed_as_torchvisions(shape):
     theirs = np.array(
         [v1.RandomResizedCrop.get_params(torch.empty(1, *shape), crop.scale, crop.ratio) for _ in range(count)]
     )
-    operations, _ = fuse(rio.Image(), v2.Compose([crop, v2.RandomHorizontalFlip(0.3)]))
+    operations = recipe_of(v2.Compose([crop, v2.RandomHorizontalFlip(0.3)])).operations.parts
     crops = plan_crops(
         np.array([shape] * count), operations, np.random.default_rng(0).integers(0, 2**63, count).astype(np.uint64)
     )
@@ -130,29 +118,98 @@ def test_fused_steps_match_unfused_ones(tmp_path, steps):
         assert psnr(ours["image"], theirs) > 45
 
 
-def test_a_subclass_or_another_filter_is_not_fused():
-    class Mine(v2.Resize):
-        pass
-
-    for step in (Mine(8), v2.Resize(8, antialias=False), v2.Resize(8, v2.InterpolationMode.NEAREST)):
-        assert fuse(rio.Image(), step) == ([], step)
-
-
-def decode_natively(images, crops, portable):
-    outputs, wanted = [np.zeros((3, *size), np.uint8) for size in crops.output], np.ones(len(images), bool)
-    _native.jpeg.decode(*Spans.of(images), crops.table(), crops.bicubic, outputs, wanted, portable)
-    return [output.tobytes() if decoded else None for output, decoded in zip(outputs, wanted, strict=True)]
+def decode_natively(images, transform, portable):
+    sizes = [PIL.Image.open(io.BytesIO(data)).size[::-1] for data in images]
+    rendering, wanted = rendering_of(recipe_of(transform), sizes), np.ones(len(images), bool)
+    rendering.from_jpegs(slice(None), Spans.of(images), wanted, portable=portable)
+    assert wanted.all()
+    return rendering.results[0]
 
 
 @pytest.mark.parametrize("size", [224, 99, 30, 9])
 def test_our_entropy_decoder_and_vector_code_change_no_pixel(needs_fast_jpeg, size):
-    images = jpegs() * 4
-    sizes = np.array([PIL.Image.open(io.BytesIO(data)).size[::-1] for data in images])
-    crops = plan_crops(
-        sizes, fuse(rio.Image(), v2.RandomResizedCrop(size))[0], np.arange(len(images), dtype=np.uint64) * 77
-    )
-    fast = decode_natively(images, crops, portable=False)
-    assert None not in fast and fast == decode_natively(images, crops, portable=True)
+    images, before = jpegs() * 4, _native.jpeg.entropy_decodes()
+    plain = decode_natively(images, v2.RandomResizedCrop(size), portable=True)
+    assert _native.jpeg.entropy_decodes() == before
+    fast = decode_natively(images, v2.RandomResizedCrop(size), portable=False)
+    baseline = sum("progressive" not in PIL.Image.open(io.BytesIO(data)).info for data in images)
+    assert _native.jpeg.PASSED_SELF_CHECK and _native.jpeg.entropy_decodes() == before + baseline
+    assert np.array_equal(fast, plain)
+
+
+def test_a_failed_self_check_is_not_silent(needs_fast_jpeg, monkeypatch):
+    monkeypatch.setattr(_native.jpeg, "PASSED_SELF_CHECK", False)
+    with pytest.warns(RuntimeWarning, match="Install torchrec_io again"):
+        _native.warn_if_missing.__wrapped__()
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("sampling", ["4x2", "2x4", "4x1", "1x4", "3x2", "1x2"])
+@pytest.mark.parametrize("side", [200, 60, 10])
+def test_unusual_chroma_sampling_is_cropped_at_the_right_place(tmp_path, sampling, side):
+    images = [(FIXTURES / "jpeg" / f"sampling-{sampling}.jpg").read_bytes()]
+    steps = v2.Compose([v2.CenterCrop(262), v2.Resize(side)])
+    assert psnr(dataset_of(tmp_path, images, transform=steps)[0]["image"], steps(by_pillow(images[0]))) > 40
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"progressive": True}])
+def test_decoding_at_a_smaller_scale_does_not_show(tmp_path, options):
+    mosaic = np.tile(np.concatenate([photo[:300, :400] for photo in PHOTOS], axis=1), (4, 1, 1))
+    images = [encode_image(mosaic, quality=90, **options)]
+    for box, side in ((1101, 32), (1101, 224), (531, 96), (277, 64)):
+        steps = v2.Compose([v2.CenterCrop(box), v2.Resize(side)])
+        assert psnr(dataset_of(tmp_path, images, transform=steps)[0]["image"], steps(by_pillow(images[0]))) > 40
+
+
+def with_stated_size(data, side):
+    at = re.search(b"\xff[\xc0\xc2]", data).start() + 5
+    return data[:at] + struct.pack(">HH", side, side) + data[at + 4 :]
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("spec", [rio.Image(), rio.Image("L"), rio.Image(None), rio.Image(output="pil")])
+def test_a_jpeg_of_too_many_scans_is_refused(tmp_path, monkeypatch, spec):
+    data = encode_image(PHOTOS[1][:64, :64], progressive=True)
+    last_scan = data[data.rindex(b"\xff\xda") : -2]
+    only_looks_so = encode_image(PHOTOS[1][:64, :64], progressive=True, comment=b"\xff\xda" * 300)
+    dataset = dataset_of(tmp_path, [only_looks_so, data[:-2] + last_scan * 91 + data[-2:]], spec)
+    assert as_tensor(dataset[0]["image"]).float().std() > 5
+    with pytest.raises(rio.LimitError, match=r"record 1.*101 scans.*TORCHREC_IO_MAX_JPEG_SCANS"):
+        dataset[1]
+    monkeypatch.setenv("TORCHREC_IO_MAX_JPEG_SCANS", "9")
+    with pytest.raises(rio.LimitError, match="10 scans"):
+        dataset_of(tmp_path, [data], spec)[0]
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_size_that_the_bytes_cannot_hold_is_damage(tmp_path, progressive):
+    flat = encode_image(np.zeros((2048, 2048), np.uint8), optimize=True, progressive=progressive)
+    absurd = with_stated_size(encode_image(PHOTOS[1][:8, :8], progressive=progressive), 16_000)
+    dataset = dataset_of(tmp_path, [flat, absurd])
+    assert dataset[0]["image"].shape == (3, 2048, 2048)
+    with pytest.raises(rio.ImageError, match=r"record 1.*states 16000×16000"):
+        dataset.__getitems__([1] * 256)
+
+
+def test_an_image_too_large_for_memory_is_named(tmp_path):
+    data = bytearray(encode_image(PHOTOS[1][:8, :8], "BMP"))
+    data[18:26] = struct.pack("<II", 16_000, 16_000)
+    write(tmp_path / "a", [{"image": bytes(data)}] * 3)
+    program = """
+import resource, sys, pytest, torchrec_io as rio
+from torchvision.transforms import v2
+specs = [rio.Image(), rio.Image(None), rio.Image("RGBA"), rio.Image(output="pil")]
+datasets = [rio.RecordDataset(sys.argv[1], {"image": spec}) for spec in specs]
+datasets.append(rio.RecordDataset(sys.argv[1], {"image": rio.Image()}, transform=v2.Resize((8, 8))))
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
+for dataset in datasets:
+    with pytest.raises(rio.LimitError, match="record 0.*16000×16000 does not fit in memory"):
+        dataset.__getitems__(range(3))
+"""
+    run("-c", program, tmp_path / "a")
 
 
 @pytest.mark.usefixtures("both_paths")
@@ -167,10 +224,9 @@ def test_a_cut_jpeg_is_an_error_even_below_the_crop(tmp_path, options):
 
 @pytest.mark.usefixtures("both_paths")
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
-    data = bytearray(encode_image(PHOTOS[1][:8, :8]))
-    data[(at := data.index(b"\xff\xc0") + 5) : at + 4] = struct.pack(">HH", 60_000, 60_000)
+    data = with_stated_size(encode_image(PHOTOS[1][:8, :8]), 60_000)
     with pytest.raises(rio.LimitError, match=r"record 0.*TORCHREC_IO_MAX_IMAGE_PIXELS"):
-        dataset_of(tmp_path, [bytes(data)])[0]
+        dataset_of(tmp_path, [data])[0]
 
 
 def png16(pixels):

@@ -1,4 +1,4 @@
-"""The C hot loops. `records` and `jpeg` are None where they were not built, or with TORCHREC_IO_NATIVE=0.
+"""The C hot loops. `records`, `pixels` and `jpeg` are None where they were not built, or with TORCHREC_IO_NATIVE=0.
 
 Callers look them up on this module at each use, so that tests can compare the two paths in one process.
 """
@@ -20,8 +20,9 @@ def _load(name: str) -> Any:
 
 
 records = _load("_records")
-jpeg = _load("_jpeg")
-_MISSING = _ENABLED and records is None
+pixels = _load("_pixels")
+jpeg = _load("_jpeg") if pixels else None
+_MISSING = _ENABLED and not (records and pixels)
 
 
 @functools.cache
@@ -30,6 +31,13 @@ def warn_if_missing() -> None:
         warnings.warn(
             "torchrec_io was installed without its C extension, so it runs on its much slower Python path. "
             "Install a C compiler and the Python headers, then install torchrec_io again.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if jpeg and not jpeg.PASSED_SELF_CHECK:
+        warnings.warn(
+            f"torchrec_io was built for {jpeg.LIBRARY}, and its faster JPEG decoding does not work with the libjpeg "
+            "that is loaded. Images are right, but slower. Install torchrec_io again, to build it for this library.",
             RuntimeWarning,
             stacklevel=3,
         )

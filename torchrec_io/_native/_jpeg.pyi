@@ -1,27 +1,15 @@
-"""JPEG decoding with libjpeg-turbo, fused with crops, resizes and flips."""
+"""Decoding parts of JPEGs with libjpeg-turbo."""
 
 from typing import Any, TypeAlias
 
 _Buffer: TypeAlias = Any
 
 LIBRARY: str
-RESIZE_CODE: str
+DECODER: object  # for `_pixels.render_jpegs`
+PASSED_SELF_CHECK: int  # if not, libjpeg's entropy decoder is used in place of ours
 
-def read_sizes(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /) -> None:
-    """Put each image's height and width in `out` (int64), or zeros for what `decode` would not take."""
+def read_sizes(data: _Buffer, starts: _Buffer, sizes: _Buffer, most_scans: int, out: _Buffer, /) -> None:
+    """Put each image's height and width in `out` (int64), or zeros for what the decoder would not take."""
 
-def decode(
-    data: _Buffer,
-    starts: _Buffer,
-    sizes: _Buffer,
-    views: _Buffer,
-    bicubic: bool,
-    outputs: list[_Buffer],
-    wanted: _Buffer,
-    portable: bool = False,
-    /,
-) -> None:
-    """Fill the CHW output of each `wanted` image, and clear the flag of any that it declines. Releases the GIL.
-
-    `portable` uses libjpeg's own entropy decoder and no vector code of ours, to test against.
-    """
+def entropy_decodes() -> int:
+    """How many images our entropy decoder has worked on."""

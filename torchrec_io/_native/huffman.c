@@ -4,7 +4,9 @@
  * before. So blocks outside the crop are stepped over, several symbols at a time and with no values worked out;
  * restart intervals outside it are not read at all; and blocks inside it take two coefficients for each look-up.
  * The coefficients are exactly libjpeg's. */
-#include "pixels.h"
+#include <stdatomic.h>
+
+#include "jpeg.h"
 
 enum { PEEK = 11, LOOKUPS = 1 << PEEK, LARGEST_MAGNITUDE = 11, BLOCK_END = 64, NEVER = 127 };
 enum { STREAM_PADDING = 4096 };   /* More than one MCU can take, so that the end is checked once for each. */
@@ -37,7 +39,7 @@ struct EntropyDecoder {
     int column, first_column, last_column;
 };
 
-/* The start of libjpeg's jpeg_entropy_decoder, the same in every release since 1998. */
+/* The start of libjpeg's jpeg_entropy_decoder, the same in every release since 1998. self_check.c tries it. */
 typedef struct {
     void (*start_pass)(j_decompress_ptr);
     boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
@@ -48,6 +50,10 @@ static const uint8_t ZIGZAG[64] = {
     41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
     30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63,
 };
+
+static atomic_size_t decodes;
+
+size_t entropy_decodes(void) { return decodes; }
 
 EntropyDecoder *new_entropy_decoder(void) { return calloc(1, sizeof(EntropyDecoder)); }
 
@@ -214,6 +220,7 @@ INLINE boolean next_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     EntropyDecoder *decoder = jpeg->client_data;
     bool sound = decoder->left_in_interval || decoder->interval < decoder->interval_count;
     if (sound && !decoder->left_in_interval) {
+        if (!decoder->interval) decodes++;
         const size_t *start = (size_t *)decoder->interval_starts.data + decoder->interval++;
         decoder->reader = (BitReader){(uint8_t *)decoder->stream.data + start[0], 0, 0};
         decoder->interval_end = (uint8_t *)decoder->stream.data + start[1];
@@ -246,8 +253,7 @@ __attribute__((target("bmi,bmi2,movbe"))) static boolean next_mcu_bmi2(j_decompr
 bool take_over_entropy_decoding(EntropyDecoder *decoder, j_decompress_ptr jpeg, int first_column, int last_column) {
     bool one_plain_scan = !jpeg->progressive_mode && !jpeg->arith_code && jpeg->comps_in_scan == jpeg->num_components &&
                           jpeg->Ss == 0 && jpeg->Se == 63 && jpeg->input_iMCU_row == 0;
-    /* EntropyMethods has been checked against libjpeg-turbo 2 and 3. */
-    if (LIBJPEG_TURBO_VERSION_NUMBER >= 4000000 || !one_plain_scan || jpeg->src->bytes_in_buffer < SMALLEST_STREAM) return false;
+    if (!one_plain_scan || jpeg->src->bytes_in_buffer < SMALLEST_STREAM) return false;
     size_t mcus = (size_t)jpeg->MCUs_per_row * jpeg->MCU_rows_in_scan;
     decoder->interval_size = jpeg->restart_interval ? jpeg->restart_interval : mcus;
     decoder->interval_count = (mcus + decoder->interval_size - 1) / decoder->interval_size;

@@ -1,61 +1,138 @@
-/* JPEG decoding fused with a crop, a resize and flips. Nothing here touches Python. */
+/* Image recipes. draw.c turns a program and a seed into steps, and render.c has the kernels carry them out.
+ * Nothing here touches Python. */
 #pragma once
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <math.h>
 
-#include <jpeglib.h>
+#include "image.h"
 
-#if !defined(LIBJPEG_TURBO_VERSION_NUMBER) || LIBJPEG_TURBO_VERSION_NUMBER < 2000000
-#error "The fast JPEG decoder needs libjpeg-turbo 2.0 or later"
-#endif
+/* The numbers of these four are those of images/operations.py. */
+typedef enum {
+    /* Only in programs. */
+    SEQUENCE, PICK, RESEED, RANDOM_RESIZED_CROP, CENTER_CROP, RANDOM_CROP, FIT,
+    /* Geometry, of which a run is done in one pass. */
+    CROP, RESIZE, FLIP,
+    PAD, WARP, BLUR, ERASE,
+    /* Adjustments, which take one amount. */
+    SHARPNESS, SATURATION, HUE, GRAYSCALE, BRIGHTNESS, CONTRAST, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT,
+    AUTOCONTRAST, EQUALIZE,
+} Kind;
+typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
+typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } PadMode;
+typedef enum { ERASE_BYTES, ERASE_FLOATS, NOISE_BY_CHANNEL, NOISE_BY_PIXEL } EraseMode;
 
-#define INLINE static inline __attribute__((always_inline))
+enum { MOST_CHANNELS = 3, STEP_VALUES = 8 };
 
-/* A row of Views.table in images/geometry.py. Pairs are (rows, columns). */
-typedef struct { int32_t box_start[2], box[2], resized[2], window_start[2], window[2], flipped[2]; } View;
+/* An operation with its random choices made. */
+typedef struct {
+    Kind kind;
+    int option;       /* An Interpolation, a PadMode, an EraseMode, or the axis of a flip. */
+    bool like_pillow; /* Pillow and torch round differently, and treat edges differently. */
+    float fill[MOST_CHANNELS];
+    union {
+        double values[STEP_VALUES];
+        double amount;
+        struct { double start[2], size[2], seed; } box; /* CROP and ERASE. RESIZE has the size alone. */
+        struct { double before[2], after[2]; } pad;
+        struct { double degrees, shift_x, shift_y, scale, shear_x, shear_y, centre_x, centre_y; } warp;
+        struct { double sigma, taps[2]; } blur;
+    };
+} Step;
 
-/* Memory that is kept from one image to the next. */
-typedef struct { void *data; size_t size; } Scratch;
+typedef struct { const double *numbers; size_t count; } Program;
+typedef enum { DRAWN, TOO_SMALL, TOO_LARGE, NO_MEMORY, BAD_PROGRAM } Outcome;
+typedef struct {
+    Step *steps;
+    size_t count, capacity;
+    int64_t size[2]; /* Of the result, or of what was too small or too large. */
+} Trace;
 
-static inline void *reserve(Scratch *scratch, size_t size) {
-    if (size > scratch->size || !scratch->data) {
-        free(scratch->data);
-        scratch->size = (scratch->data = calloc(size + size / 2 + 1, 1)) ? size + size / 2 : 0;
-    }
-    return scratch->data;
+/* draw.c */
+Outcome draw_steps(Program program, const int64_t size[2], uint64_t seed, int64_t most_pixels, Trace *trace);
+
+/* `random_bits` of order/permutation.py. */
+INLINE uint64_t random_bits(uint64_t seed, uint64_t counter) {
+    uint64_t x = seed + (counter + 1) * 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
 }
 
-/* resize.c: the weights that make each output row or column from `taps` neighbours of the source. */
+/* A run of geometry: cut out the box, resize it, cut out the window, then flip. */
 typedef struct {
-    int count, taps, lowest, highest; /* The source range that is used is lowest..highest. */
-    int32_t *starts;
-    int16_t *weights;
-    Scratch memory;
-} Filter;
-enum { ROW_PADDING = 128 }; /* Vector loads may go this many bytes past the end of a source row. */
-bool make_filter(Filter *filter, const View *view, int axis, int shrink, bool bicubic);
-/* From RGBX pixels, whose first is at (top, left) of the image, to planes of R, G and B. */
-bool resample(const uint8_t *pixels, size_t stride, int top, int left, const Filter *rows, const Filter *columns,
-              uint8_t *planes, Scratch *scratch, bool portable);
-const char *resize_code(void);
+    int box_start[2], box[2], resized[2], window_start[2], window[2];
+    bool flipped[2], is_resized, bicubic;
+} Crop;
 
-/* huffman.c */
-typedef struct EntropyDecoder EntropyDecoder;
-EntropyDecoder *new_entropy_decoder(void);
-void free_entropy_decoder(EntropyDecoder *decoder);
-/* Call after jpeg_start_decompress. Only MCU columns first..last get coefficients. False leaves libjpeg's own. */
-bool take_over_entropy_decoding(EntropyDecoder *decoder, j_decompress_ptr jpeg, int first_column, int last_column);
+/* The image that is being worked on, as planes with no gaps, and the memory for that work. */
+typedef struct {
+    int channels, height, width;
+    uint8_t *pixels;
+    uint8_t tables[MOST_CHANNELS][256]; /* What each value stands for. Neighbouring look-ups cost one pass. */
+    bool has_tables;
+    bool portable; /* Use no vector code of ours, to test against. */
+    Scratch planes[2], rows, copy, filters[2];
+} Canvas;
 
-/* jpeg.c */
-typedef struct JpegDecoder JpegDecoder;
-JpegDecoder *new_jpeg_decoder(void);
-void free_jpeg_decoder(JpegDecoder *decoder);
-/* The size of a gray or three-channel JPEG, or zeros. */
-void read_jpeg_size(const uint8_t *data, size_t size, int64_t *rows_and_columns);
-/* False declines the image: anything unusual or damaged is left to Pillow. */
-bool decode_jpeg(JpegDecoder *decoder, const uint8_t *data, size_t size, const View *view, bool bicubic, bool portable,
-                 uint8_t *planes);
+INLINE size_t plane_size(const Canvas *canvas) { return (size_t)canvas->height * canvas->width; }
+
+/* Planes of this size in place of the canvas's own, which stay readable until the next call. */
+static inline uint8_t *next_planes(Canvas *canvas, int height, int width) {
+    Scratch *unused = &canvas->planes[canvas->pixels == canvas->planes[0].data];
+    canvas->height = height;
+    canvas->width = width;
+    return canvas->pixels = reserve(unused, canvas->channels * plane_size(canvas));
+}
+
+typedef enum { UINT8, FLOAT32, FLOAT16, BFLOAT16 } OutputType;
+typedef struct {
+    OutputType type;
+    const void *values; /* For each channel, what its 256 values become. Not for UINT8. */
+    void *planes;
+} Output;
+
+/* render.c. Here and below, false means that memory ran out. */
+int best_shrink(const Trace *trace, const int size[2]);
+Box needed_box(const Trace *trace, const int size[2], int shrink);
+bool render(Canvas *canvas, const Region *source, const int size[2], const Trace *trace, const Output *output);
+void free_canvas(Canvas *canvas);
+
+/* resize.c */
+Box box_under(const Crop *crop, int shrink);
+bool cut_out(Canvas *canvas, const Region *source, const Crop *crop, uint8_t *planes);
+
+/* colour.c, warp.c and filters.c */
+void apply_tables(Canvas *canvas);
+bool adjust_colour(Canvas *canvas, const Step *step);
+bool warp(Canvas *canvas, const Step *step);
+bool pad(Canvas *canvas, const Step *step);
+bool blur(Canvas *canvas, const Step *step);
+bool sharpen(Canvas *canvas, const Step *step);
+
+/* output.c */
+void write_output(const Canvas *canvas, const Output *output);
+void erase(const Canvas *canvas, const Step *step, const Output *output);
+
+INLINE float clamp(float value, float low, float high) {
+    value = value > low ? value : low;
+    return value < high ? value : high;
+}
+
+INLINE uint8_t truncated(float value) { return (int32_t)clamp(value, 0, 255); }
+
+/* From `base` towards `value` and beyond, as brightness, contrast, saturation and sharpness all do. */
+INLINE uint8_t blend(float base, float value, float amount) { return truncated(base + amount * (value - base)); }
+
+#ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2")))
+#define HAS_AVX2() __builtin_cpu_supports("avx2")
+#else
+#define AVX2
+#define HAS_AVX2() false
+#endif
+
+/* Defines `name` from the inline `name_body`, which is compiled twice. Both give the same pixels. */
+#define WITH_VECTOR_TWIN(name) \
+    AVX2 static bool name##_avx2(Canvas *canvas, const Step *step) { return name##_body(canvas, step); } \
+    bool name(Canvas *canvas, const Step *step) { \
+        return !canvas->portable && HAS_AVX2() ? name##_avx2(canvas, step) : name##_body(canvas, step); \
+    }

@@ -1,9 +1,13 @@
-/* Antialiased resizing with torchvision's filters, in 14-bit fixed point. Each variant gives the same pixels. */
-#include <math.h>
-
+/* Cuts a Crop out, resizing with torchvision's antialiased filters in 14-bit fixed point. */
 #include "pixels.h"
 
 enum { PRECISION = 14, ONE = 1 << PRECISION, HALF = ONE / 2, TAP_GROUP = 4, COLUMN_GROUP = 8 };
+
+/* The weights that make each row or column of the result from `taps` neighbours of the source. */
+typedef struct { int count, taps; int32_t *starts; int16_t *weights; } Filter;
+
+/* Where the rows or columns of a window lie in the source. */
+typedef struct { double origin, step, stretch, reach; int low, high; } Axis;
 
 static double kernel(double distance, bool bicubic) {
     double x = fabs(distance);
@@ -11,37 +15,63 @@ static double kernel(double distance, bool bicubic) {
     return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-bool make_filter(Filter *filter, const View *view, int axis, int shrink, bool bicubic) {
-    double start = (double)view->box_start[axis] / shrink, length = (double)view->box[axis] / shrink;
-    double step = length / view->resized[axis], stretch = step > 1 ? step : 1, reach = stretch * (bicubic ? 2 : 1);
-    int low = floor(start), high = ceil(start + length); /* The filter sees nothing outside the box. */
-    int count = view->window[axis], padded_count = (count + COLUMN_GROUP - 1) / COLUMN_GROUP * COLUMN_GROUP;
-    int taps = ((int)ceil(2 * reach) + TAP_GROUP - 1) / TAP_GROUP * TAP_GROUP;
-    size_t size = padded_count * (sizeof(int32_t) + taps * sizeof(int16_t));
-    if (!reserve(&filter->memory, size)) return false;
-    filter->starts = memset(filter->memory.data, 0, size);
-    filter->weights = (int16_t *)(filter->starts + padded_count);
-    filter->count = count, filter->taps = taps, filter->lowest = high, filter->highest = low;
+static Axis axis_of(const Crop *crop, int axis, int shrink) {
+    double start = (double)crop->box_start[axis] / shrink, length = (double)crop->box[axis] / shrink;
+    double step = length / crop->resized[axis];
+    /* Shrinking has averaged neighbours already, so the filter is narrower by as much. */
+    double stretch = step > 1 ? sqrt(step * step - 0.5 + 0.5 / (shrink * shrink)) : 1;
+    double reach = crop->is_resized ? stretch * (crop->bicubic ? 2 : 1) : 0.5;
+    /* The filter sees nothing outside the box. */
+    return (Axis){start + crop->window_start[axis] * step, step, stretch, reach, floor(start), ceil(start + length)};
+}
+
+INLINE double centre_of(const Axis *axis, int place) { return axis->origin + (place + 0.5) * axis->step; }
+
+INLINE int first_tap(const Axis *axis, int place) {
+    int first = centre_of(axis, place) - axis->reach + 0.5;
+    return first < axis->low ? axis->low : first;
+}
+
+INLINE int tap_stop(const Axis *axis, int place) {
+    int stop = centre_of(axis, place) + axis->reach + 0.5;
+    return stop > axis->high ? axis->high : stop;
+}
+
+Box box_under(const Crop *crop, int shrink) {
+    Box box;
+    for (int i = 0; i < 2; i++) {
+        Axis axis = axis_of(crop, i, shrink);
+        box.start[i] = first_tap(&axis, 0);
+        box.stop[i] = tap_stop(&axis, crop->window[i] - 1);
+    }
+    return box;
+}
+
+/* Its starts count from the first row or column of `box_under`. */
+static bool make_filter(Filter *filter, Scratch *memory, const Crop *crop, int which, int shrink) {
+    Axis axis = axis_of(crop, which, shrink);
+    int count = crop->window[which], padded_count = (count + COLUMN_GROUP - 1) / COLUMN_GROUP * COLUMN_GROUP;
+    int taps = ((int)ceil(2 * axis.reach) + TAP_GROUP - 1) / TAP_GROUP * TAP_GROUP, lowest = first_tap(&axis, 0);
+    size_t size = taps * sizeof(double) + padded_count * (sizeof(int32_t) + taps * sizeof(int16_t));
+    if (!reserve(memory, size)) return false;
+    double *sums = memset(memory->data, 0, size), per_pixel = 1 / axis.stretch;
+    int32_t *starts = (int32_t *)(sums + taps);
+    *filter = (Filter){count, taps, starts, (int16_t *)(starts + padded_count)};
     for (int i = 0; i < count; i++) {
-        double centre = start + (view->window_start[axis] + (view->flipped[axis] ? count - 1 - i : i) + 0.5) * step;
-        int first = centre - reach + 0.5, stop = centre + reach + 0.5;
-        first = first < low ? low : first, stop = stop > high ? high : stop;
-        stop = stop > first + taps ? first + taps : stop;
-        double total = 0, so_far = 0;
-        for (int at = first; at < stop; at++) total += kernel((at + 0.5 - centre) / stretch, bicubic);
-        if (!(total > 0)) return false;
+        int place = crop->flipped[which] ? count - 1 - i : i;
+        int first = first_tap(&axis, place), used = tap_stop(&axis, place) - first;
+        used = used > taps ? taps : used;
+        double offset = first + 0.5 - centre_of(&axis, place), total = 0;
+        for (int tap = 0; tap < used; tap++) sums[tap] = total += kernel((offset + tap) * per_pixel, crop->bicubic);
         /* Rounding the running sum makes the weights add up to exactly one. */
-        for (int at = first, given = 0; at < stop; at++) {
-            so_far += kernel((at + 0.5 - centre) / stretch, bicubic);
-            int rounded = (int)(so_far / total * ONE + ONE + 0.5) - ONE;
-            filter->weights[(size_t)i * taps + at - first] = rounded - given;
+        double scale = ONE / total;
+        for (int tap = 0, given = 0; tap < used; tap++) {
+            int rounded = (int)(sums[tap] * scale + ONE + 0.5) - ONE;
+            filter->weights[(size_t)i * taps + tap] = rounded - given;
             given = rounded;
         }
-        filter->starts[i] = first;
-        filter->lowest = first < filter->lowest ? first : filter->lowest;
-        filter->highest = stop > filter->highest ? stop : filter->highest;
+        starts[i] = first - lowest;
     }
-    for (int i = count; i < padded_count; i++) filter->starts[i] = filter->lowest;
     return true;
 }
 
@@ -61,21 +91,19 @@ static void blend_rows(const uint8_t *first, size_t stride, const int16_t *weigh
     }
 }
 
-static void blend_columns(const uint8_t *row, int left, const Filter *filter, uint8_t *out, size_t plane_size) {
+static void blend_columns(const uint8_t *row, const Filter *filter, int channels, uint8_t *out, size_t plane_size) {
     for (int x = 0; x < filter->count; x++) {
-        const uint8_t *pixel = row + 4 * (filter->starts[x] - left);
+        const uint8_t *pixel = row + 4 * (size_t)filter->starts[x];
         const int16_t *weights = filter->weights + (size_t)x * filter->taps;
         int32_t sums[4] = {HALF, HALF, HALF, HALF};
         for (int tap = 0; tap < filter->taps; tap++)
             for (int channel = 0; channel < 4; channel++) sums[channel] += pixel[4 * tap + channel] * weights[tap];
-        for (int channel = 0; channel < 3; channel++) out[channel * plane_size + x] = to_byte(sums[channel]);
+        for (int channel = 0; channel < channels; channel++) out[channel * plane_size + x] = to_byte(sums[channel]);
     }
 }
 
 #ifdef __x86_64__
 #include <immintrin.h>
-#define AVX2 __attribute__((target("avx2")))
-#define HAS_AVX2() __builtin_cpu_supports("avx2")
 
 AVX2 INLINE __m256i pack_sums(const __m256i *sums) {
     __m256i scaled[4];
@@ -104,7 +132,7 @@ AVX2 static void blend_rows_avx2(const uint8_t *first, size_t stride, const int1
     }
 }
 
-AVX2 INLINE void blend_columns_of(const uint8_t *row, int left, const Filter *filter, int taps, uint8_t *out,
+AVX2 INLINE void blend_columns_of(const uint8_t *row, const Filter *filter, int taps, int channels, uint8_t *out,
                                   size_t plane_size) {
 #define BOTH_LANES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
     const __m256i first_two = BOTH_LANES(0, -1, 4, -1, 1, -1, 5, -1, 2, -1, 6, -1, -1, -1, -1, -1);
@@ -115,7 +143,7 @@ AVX2 INLINE void blend_columns_of(const uint8_t *row, int left, const Filter *fi
     for (int x = 0, count = filter->count; x < count; x += COLUMN_GROUP) {
         __m256i sums[4];
         for (int i = 0; i < 4; i++) { /* Column x + i in the low lane, and the fourth after it in the high one. */
-            const uint8_t *low = row + 4 * (starts[x + i] - left), *high = row + 4 * (starts[x + i + 4] - left);
+            const uint8_t *low = row + 4 * (size_t)starts[x + i], *high = row + 4 * (size_t)starts[x + i + 4];
             const int16_t *weights = all_weights + (size_t)(x + i) * taps;
             sums[i] = _mm256_set1_epi32(HALF);
             for (int tap = 0; tap < taps; tap += TAP_GROUP) {
@@ -131,38 +159,90 @@ AVX2 INLINE void blend_columns_of(const uint8_t *row, int left, const Filter *fi
         __m256i sorted = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(pack_sums(sums), by_channel),
                                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
         _mm256_storeu_si256((__m256i *)planes, sorted);
-        for (int channel = 0; channel < 3; channel++) {
+        for (int channel = 0; channel < channels; channel++) {
             if (count - x >= COLUMN_GROUP) memcpy(out + channel * plane_size + x, planes + 8 * channel, COLUMN_GROUP);
             else memcpy(out + channel * plane_size + x, planes + 8 * channel, count - x);
         }
     }
 }
 
-AVX2 static void blend_columns_avx2(const uint8_t *row, int left, const Filter *filter, uint8_t *out, size_t plane_size) {
-    if (filter->taps == TAP_GROUP) blend_columns_of(row, left, filter, TAP_GROUP, out, plane_size);
-    else blend_columns_of(row, left, filter, filter->taps, out, plane_size);
+AVX2 static void blend_columns_avx2(const uint8_t *row, const Filter *filter, int channels, uint8_t *out, size_t plane_size) {
+    if (filter->taps == TAP_GROUP && channels == 3) blend_columns_of(row, filter, TAP_GROUP, 3, out, plane_size);
+    else blend_columns_of(row, filter, filter->taps, channels, out, plane_size);
 }
 #else
-#define HAS_AVX2() false
 #define blend_rows_avx2 blend_rows
 #define blend_columns_avx2 blend_columns
 #endif
 
-const char *resize_code(void) { return HAS_AVX2() ? "avx2" : "portable"; }
+static const uint8_t *pixel_at(const Region *region, int y, int x) {
+    return region->first + (y - region->corner[0]) * region->row_stride + (x - region->corner[1]) * region->pixel_stride;
+}
 
-bool resample(const uint8_t *pixels, size_t stride, int top, int left, const Filter *rows, const Filter *columns,
-              uint8_t *planes, Scratch *scratch, bool portable) {
-    size_t size = 4 * (size_t)(columns->highest - columns->lowest), plane_size = (size_t)rows->count * columns->count;
-    uint8_t *blended = reserve(scratch, size + 4 * (size_t)columns->taps + ROW_PADDING);
+INLINE void copy_strided(const uint8_t *restrict from, ptrdiff_t stride, ptrdiff_t count, uint8_t *restrict to) {
+    for (ptrdiff_t x = 0; x < count; x++) to[x] = from[x * stride];
+}
+
+/* Constant strides let the compiler vectorize the usual layouts. */
+AVX2 static void copy_row_avx2(const uint8_t *from, ptrdiff_t stride, int count, uint8_t *to) {
+    if (stride == 4) copy_strided(from, 4, count, to);
+    else if (stride == 3) copy_strided(from, 3, count, to);
+    else if (stride == 1) copy_strided(from, 1, count, to);
+    else if (stride == -1) copy_strided(from, -1, count, to);
+    else copy_strided(from, stride, count, to);
+}
+
+static void copy_out(const Canvas *canvas, const Region *source, const Crop *crop, uint8_t *out) {
+    int height = crop->box[0], width = crop->box[1], first_x = crop->box_start[1] + (crop->flipped[1] ? width - 1 : 0);
+    ptrdiff_t stride = crop->flipped[1] ? -source->pixel_stride : source->pixel_stride;
+    for (int y = 0; y < height; y++) {
+        const uint8_t *row = pixel_at(source, crop->box_start[0] + (crop->flipped[0] ? height - 1 - y : y), first_x);
+        for (int channel = 0; channel < canvas->channels; channel++) {
+            const uint8_t *from = row + channel * source->channel_stride;
+            uint8_t *to = out + ((size_t)channel * height + y) * width;
+            if (!canvas->portable && HAS_AVX2()) copy_row_avx2(from, stride, width, to);
+            else copy_strided(from, stride, width, to);
+        }
+    }
+}
+
+static bool copy_as_rgbx(Canvas *canvas, const Region *source, Box box, Region *copy) {
+    ptrdiff_t height = box.stop[0] - box.start[0], width = box.stop[1] - box.start[1], step = source->pixel_stride;
+    ptrdiff_t to_green = canvas->channels > 1 ? source->channel_stride : 0;
+    uint8_t *pixels = reserve(&canvas->copy, 4 * width * height + ROW_PADDING);
+    for (ptrdiff_t y = 0; pixels && y < height; y++) {
+        const uint8_t *restrict from = pixel_at(source, box.start[0] + y, box.start[1]);
+        uint8_t *restrict to = pixels + 4 * width * y;
+        for (ptrdiff_t x = 0; x < width; x++)
+            for (int channel = 0; channel < 4; channel++) to[4 * x + channel] = channel < 3 ? from[x * step + channel * to_green] : 0;
+    }
+    *copy = (Region){pixels, {box.start[0], box.start[1]}, source->shrink, 4 * width, 4, 1, true};
+    return pixels;
+}
+
+bool cut_out(Canvas *canvas, const Region *source, const Crop *crop, uint8_t *planes) {
+    if (!crop->is_resized) {
+        copy_out(canvas, source, crop, planes);
+        return true;
+    }
+    Box box = box_under(crop, source->shrink);
+    Region rgbx = *source;
+    Filter rows, columns;
+    if (!source->is_padded_rgbx && !copy_as_rgbx(canvas, source, box, &rgbx)) return false;
+    if (!make_filter(&rows, &canvas->filters[0], crop, 0, source->shrink)) return false;
+    if (!make_filter(&columns, &canvas->filters[1], crop, 1, source->shrink)) return false;
+    size_t size = 4 * (size_t)(box.stop[1] - box.start[1]), plane_size = (size_t)rows.count * columns.count;
+    uint8_t *blended = reserve(&canvas->rows, size + 4 * (size_t)columns.taps + ROW_PADDING);
     if (!blended) return false;
-    bool vectors = !portable && HAS_AVX2();
-    for (int y = 0; y < rows->count; y++) {
-        const int16_t *weights = rows->weights + (size_t)y * rows->taps;
-        int taps = rows->taps;
+    bool vectors = !canvas->portable && HAS_AVX2();
+    for (int y = 0; y < rows.count; y++) {
+        const int16_t *weights = rows.weights + (size_t)y * rows.taps;
+        int taps = rows.taps;
         while (taps > 1 && !weights[taps - 1]) taps--;
-        const uint8_t *first = pixels + (rows->starts[y] - top) * stride + 4 * (columns->lowest - left);
-        (vectors ? blend_rows_avx2 : blend_rows)(first, stride, weights, taps, size, blended);
-        (vectors ? blend_columns_avx2 : blend_columns)(blended, columns->lowest, columns, planes + (size_t)y * columns->count, plane_size);
+        const uint8_t *first = pixel_at(&rgbx, box.start[0] + rows.starts[y], box.start[1]);
+        uint8_t *out = planes + (size_t)y * columns.count;
+        (vectors ? blend_rows_avx2 : blend_rows)(first, rgbx.row_stride, weights, taps, size, blended);
+        (vectors ? blend_columns_avx2 : blend_columns)(blended, &columns, canvas->channels, out, plane_size);
     }
     return true;
 }

@@ -27,14 +27,18 @@ class Limit(NamedTuple):
 
     def check(self, amount: int, what: str) -> None:
         if amount > self.value:
-            raise LimitError(
-                f"{what} has {amount:,} {self.unit}, and the limit is {self.value:,}. "
-                f"If that is real data, raise the limit with the environment variable {self.variable}."
-            )
+            raise self.error(amount, what)
+
+    def error(self, amount: int, what: str) -> LimitError:
+        return LimitError(
+            f"{what} has {amount:,} {self.unit}, and the limit is {self.value:,}. "
+            f"If that is real data, raise the limit with the environment variable {self.variable}."
+        )
 
 
 RECORD_BYTES = Limit("TORCHREC_IO_MAX_RECORD_BYTES", 2**31 - 1, "bytes")  # protobuf's own limit
 INFLATED_BYTES = Limit("TORCHREC_IO_MAX_INFLATED_BYTES", 2**31 - 1, "bytes")
 IMAGE_PIXELS = Limit("TORCHREC_IO_MAX_IMAGE_PIXELS", 2**28, "pixels")
+JPEG_SCANS = Limit("TORCHREC_IO_MAX_JPEG_SCANS", 100, "scans")  # encoders write about ten
 NESTING = Limit("TORCHREC_IO_MAX_NESTING", 32, "levels")
 PATTERN_NAMES = Limit("TORCHREC_IO_MAX_PATTERN_NAMES", 1_000_000, "names")

@@ -55,3 +55,11 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
             yield result
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_slices(work: Callable[[slice], None], count: int, threads: int) -> None:
+    """Shares `range(count)` out over threads."""
+    parts = min(threads, count)
+    slices = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
+    for _ in ordered_map(work, slices, parts):
+        pass

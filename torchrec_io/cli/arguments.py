@@ -34,7 +34,7 @@ class _Version(argparse.Action):
 
         from .. import _native
 
-        records, jpeg = _native.records, _native.jpeg
+        records, pixels, jpeg = _native.records, _native.pixels, _native.jpeg
         inflater = next(
             (name for module, name in (("isal", "ISA-L"), ("zlib_ng", "zlib-ng")) if find_spec(module)), "zlib"
         )
@@ -46,10 +46,11 @@ class _Version(argparse.Action):
             else "Python (slow; a C compiler at install time gives the fast path)",
         )
         print(
-            "JPEG:   ",
-            f"{jpeg.LIBRARY}, with {jpeg.RESIZE_CODE} resizing"
-            if jpeg
-            else "Pillow (libjpeg-turbo's headers at install time give the fast path)",
+            "JPEG:   ", jpeg.LIBRARY if jpeg else "Pillow (libjpeg-turbo's headers at install time give the fast path)"
+        )
+        print(
+            "recipes:",
+            f"C, with {pixels.VECTOR_CODE} code" if pixels else "torchvision (slow; they need the C compiler too)",
         )
         print("inflate:", inflater)
         parser.exit()

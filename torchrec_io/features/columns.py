@@ -19,6 +19,10 @@ class Pixels(np.ndarray):
     """Marks an array as an image."""
 
 
+class ViewList(list[Any]):
+    """The views of one image. Unlike other lists, it batches view by view."""
+
+
 class Final(NamedTuple):
     """A result of the user's code, to be handed on as it is."""
 
@@ -65,7 +69,19 @@ class Objects(NamedTuple):
         return Objects([self.items[row] for row in rows.tolist()])
 
 
-Column: TypeAlias = Dense | Jagged | Objects
+class Zipped(NamedTuple):
+    """A column for each view."""
+
+    views: tuple[Column, ...]
+
+    def row(self, row: int) -> Any:
+        return ViewList(view.row(row) for view in self.views)
+
+    def take(self, rows: Rows) -> Zipped:
+        return Zipped(tuple(view.take(rows) for view in self.views))
+
+
+Column: TypeAlias = Dense | Jagged | Objects | Zipped
 
 
 class Columns(NamedTuple):
@@ -110,6 +126,9 @@ def _concat_column(parts: list[Any], places: Sequence[Array], size: int) -> Colu
         values = np.concatenate([part.values for part in parts]).view(parts[0].values.dtype)
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         return Jagged(values, offsets_of(lengths)).take(np.argsort(np.concatenate(places)))
+    if kinds == {Zipped} and len({len(part.views) for part in parts}) == 1:
+        by_view = zip(*(part.views for part in parts), strict=True)
+        return Zipped(tuple(_concat_column(list(views), places, size) for views in by_view))
     return _concat_objects(parts, places, size)
 
 

@@ -12,11 +12,8 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import Array, offsets_of
-from .._util.recycling import Recycler
 from .._util.spans import Spans
 from ..errors import LimitError, plural
-from ..images.decoding import decode_images
-from ..images.geometry import Operation, output_size
 from ..order.permutation import Use, derive_key, random_bits
 from ..payloads.dtypes import convert, from_bytes, numpy_dtype
 from ..payloads.messages import BadPayloadError
@@ -24,7 +21,7 @@ from ..payloads.stored import Key, Kind
 from ..payloads.tensor_proto import decode_tensor
 from ..records.payloads import Payloads
 from . import specs
-from .columns import Column, Dense, Jagged, Objects, Pixels, Rule, split
+from .columns import Column, Dense, Jagged, Objects, Rule, split
 from .footprint import Footprint
 from .parsing import ABSENT, Field, MissingFeatureError, RowError, Stored, row_error
 
@@ -40,6 +37,7 @@ class Context:
     seeds: Array
     payloads: Payloads | None = None  # None where they were read and parsed in one go
     bad_images: dict[int, str] = dataclasses.field(default_factory=dict)  # by row
+    threads: int = 1  # that images may be shared out over
 
     def seeds_for(self, name: str) -> Array:
         """One for each record. Features draw independently."""
@@ -58,14 +56,14 @@ class Decoder:
         raise NotImplementedError
 
 
-class _RecordNumberDecoder(Decoder):
+class RecordNumberDecoder(Decoder):
     footprint, form = Footprint(8), "int64 of shape ()"
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Dense(context.numbers.copy())
 
 
-class _ValidDecoder(Decoder):
+class ValidDecoder(Decoder):
     footprint, form = Footprint(1), "bool of shape ()"
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
@@ -175,7 +173,7 @@ def _array_default(spec: specs.NumberSpec | specs.Raw, name: str) -> Any:
     )
 
 
-class _NumbersDecoder(_StoredDecoder):
+class NumbersDecoder(_StoredDecoder):
     def __init__(self, spec: specs.NumberSpec, name: str) -> None:
         super().__init__(spec, name, Kind.FLOAT if isinstance(spec, specs.Float) else Kind.INT64, spec.shape)
         self._dtype_name, self._dtype = spec.dtype, numpy_dtype(spec.dtype)
@@ -224,7 +222,7 @@ class _NumbersDecoder(_StoredDecoder):
         return Jagged(values, offsets)
 
 
-class _StringsDecoder(_StoredDecoder):
+class StringsDecoder(_StoredDecoder):
     """A bytes list whose values each decode on their own."""
 
     footprint = Footprint(_OBJECT_BYTES, growth=1)
@@ -272,7 +270,7 @@ class _StringsDecoder(_StoredDecoder):
         return records
 
 
-class _TextDecoder(_StringsDecoder):
+class TextDecoder(StringsDecoder):
     def _decode_one(self, data: memoryview) -> Any:
         try:
             return str(data, "utf-8")
@@ -280,14 +278,14 @@ class _TextDecoder(_StringsDecoder):
             raise BadPayloadError(f"byte {error.start:,} is not UTF-8. Read it with Bytes()") from None
 
 
-class _TensorProtoDecoder(_StringsDecoder):
+class TensorProtoDecoder(StringsDecoder):
     footprint, form = Footprint(inflates=True), None  # one listed value may fill a whole tensor
 
     def _decode_one(self, data: memoryview) -> Any:
         return decode_tensor(data)
 
 
-class _RawDecoder(_StringsDecoder):
+class RawDecoder(StringsDecoder):
     def __init__(self, spec: specs.Raw, name: str) -> None:
         super().__init__(spec, name)
         self._dtype, self._sizes = spec.dtype, spec.shape
@@ -331,59 +329,3 @@ class _RawDecoder(_StringsDecoder):
         if not self._sequence or self.rule.variable_axis != 0:
             return records
         return [np.array(steps, numpy_dtype(self._dtype)).reshape(len(steps), *self._sizes) for steps in records]
-
-
-class ImageDecoder(_StringsDecoder):
-    footprint = Footprint(inflates=True)
-
-    def __init__(self, spec: specs.Image, name: str, operations: Sequence[Operation]) -> None:
-        super().__init__(spec, name, spec.shape)
-        self._mode, self._as_pil, self._operations = spec.mode, spec.output == "pil", operations
-        self.form = "a PIL image" if self._as_pil else None
-        if size := output_size(operations):
-            self.footprint = Footprint(math.prod(size) * (4 if self._as_pil else len(spec.mode or "RGBA")))
-        self.is_random = any(operation.random for operation in operations)
-        self._default, self._recycler = _as_pixels(self._default), Recycler()
-
-    def _decode_all(self, strings: Spans, rows: Array, stored: Sequence[Stored], context: Context) -> list[Any] | Array:
-        seeds = context.seeds_for(self.name)[rows] if self.is_random else None
-        images, failures = decode_images(strings, self._mode, self._as_pil, self._operations, seeds, self._recycler)
-        note_bad_images(failures, rows, self.fields[0].key.name, context)
-        return _as_pixels(images)
-
-
-def _as_pixels(images: Any) -> Any:
-    if type(images) is list:
-        return list(map(_as_pixels, images))
-    return images.view(Pixels) if isinstance(images, np.ndarray) else images
-
-
-def note_bad_images(failures: dict[int, Exception], rows: Array, key: str, context: Context) -> None:
-    for image, error in failures.items():
-        if isinstance(error, LimitError):
-            raise row_error(rows[image], error, f"{key!r}: ")
-        context.bad_images.setdefault(int(rows[image]), f"{key!r} {error}")
-
-
-def decoder_for(spec: object, name: str, operations: Sequence[Operation] = ()) -> Decoder:
-    match spec:
-        case Decoder():
-            return spec
-        case specs.NumberSpec():
-            return _NumbersDecoder(spec, name)
-        case specs.Text():
-            return _TextDecoder(spec, name, spec.shape)
-        case specs.Bytes():
-            return _StringsDecoder(spec, name, spec.shape)
-        case specs.Image():
-            return ImageDecoder(spec, name, operations)
-        case specs.Raw():
-            return _RawDecoder(spec, name)
-        case specs.TensorProto():
-            return _TensorProtoDecoder(spec, name)
-        case specs.RecordNumber():
-            return _RecordNumberDecoder()
-        case specs.Valid():
-            return _ValidDecoder()
-    hint = f" Call it: {spec.__name__}()." if isinstance(spec, type) and issubclass(spec, specs.Spec) else ""
-    raise TypeError(f"The feature {name!r} needs a spec, such as torchrec_io.Int64(); got {spec!r}.{hint}")

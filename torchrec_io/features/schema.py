@@ -8,12 +8,13 @@ from typing import Any
 from .. import _native
 from .._util.arrays import offsets_of
 from ..errors import FeatureError, LimitError
-from ..images.geometry import Operation
+from ..images.recipe import ImagePlan
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, describe_record, kind_of
 from ..records.payloads import Payloads
+from .choice import decoder_for
 from .columns import Column, Columns, FeaturePath, Jagged, Objects, Rule, Rules, split
-from .decoders import Context, decoder_for
+from .decoders import Context
 from .footprint import Footprint
 from .parsing import (
     DirectRead,
@@ -66,10 +67,10 @@ class Schema:
 
 
 class SpecSchema(Schema):
-    def __init__(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, Sequence[Operation]]) -> None:
+    def __init__(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> None:
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
-        self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path, ())) for path, spec in specs.items()}
+        self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path)) for path, spec in specs.items()}
         self._settings, decoders = (dict(specs), dict(fused)), self._decoders.values()
         self._parser = Parser([field for decoder in decoders for field in decoder.fields])
         self.rules = Rules({path: decoder.rule for path, decoder in self._decoders.items()})

@@ -139,7 +139,7 @@ class Image(StoredSpec):
     """A JPEG, PNG, WebP, BMP or GIF as a uint8 CHW `tv_tensors.Image`, or with `output="pil"` a PIL image.
 
     `mode=None` keeps the stored channels, palette indexes and 16-bit depth. `shape=(None,)` is a list of frames.
-    `fuse=False` leaves crops and resizes to torchvision. EXIF rotation is ignored, as TensorFlow does.
+    `fuse=False` runs its transform in Python, as written. EXIF rotation is ignored, as TensorFlow does.
     """
 
     mode: str | None = "RGB"

@@ -1,1 +1,1 @@
-"""Encoded images to pixels, with crops and resizes done while decoding."""
+"""Encoded images to pixels, with their transforms done while decoding."""

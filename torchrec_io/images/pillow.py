@@ -14,7 +14,10 @@ import numpy as np
 
 from .._util.arrays import Array, Buffer
 from .._util.limits import IMAGE_PIXELS
+from ..errors import LimitError
 from ..formats.sniffing import image_format
+from . import jpeg_checks
+from .results import out_of_memory
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,7 +32,7 @@ class BadImageError(Exception):
 
 
 @contextlib.contextmanager
-def decoding() -> Iterator[None]:
+def decoding(image: Image | None = None) -> Iterator[None]:
     from PIL.Image import DecompressionBombError
 
     try:
@@ -45,6 +48,10 @@ def decoding() -> Iterator[None]:
         DecompressionBombError,
     ) as error:
         raise BadImageError(f"is a damaged image ({error})") from None
+    except MemoryError:
+        if image is None:  # a WebP's decoder makes its canvas with the header
+            raise LimitError("an image states a size that does not fit in memory. Store smaller images") from None
+        raise out_of_memory(image.size[::-1]) from None
 
 
 def open_image(data: Buffer) -> Image:
@@ -55,16 +62,22 @@ def open_image(data: Buffer) -> Image:
             "If they are plain pixels, read them with Raw(dtype, shape)"
         )
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    data = bytes(data)
     with decoding():
         image = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
     IMAGE_PIXELS.check(image.width * image.height, f"an image of {image.width}×{image.height}")
+    if kind == "JPEG":
+        jpeg_checks.check_scans(data)
+        if not jpeg_checks.can_hold(data, image.width * image.height):
+            size = f"{image.width}×{image.height}"
+            raise BadImageError(f"is a damaged image (it states {size}, which {len(data):,} bytes cannot hold)")
     return image
 
 
 def in_mode(image: Image, mode: str | None) -> Image:
     from PIL.Image import fromarray
 
-    with decoding():
+    with decoding(image):
         image.load()
         if mode is not None and image.mode.startswith("I"):  # Pillow would clip it; TensorFlow keeps the high byte
             image = fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -74,9 +87,36 @@ def in_mode(image: Image, mode: str | None) -> Image:
         return image if image.mode == mode else image.convert(mode)
 
 
+def detached(image: Image, mode: str | None) -> Image:
+    """A plain image, which holds no file."""
+    with decoding(image):
+        return in_mode(image, mode).copy()
+
+
+def shrink_for(box: int, resized: int) -> int:
+    """Along one axis, by the rule of _native/render.c."""
+    return next((shrink for shrink in (8, 4, 2) if box // shrink >= max(2 * resized, 128)), 1)
+
+
+def draft(image: Image, shrink: int) -> int:
+    """Has a JPEG decoded this many times smaller, if it can be. Returns what it will be."""
+    # Scaling would coarsen colours that are subsampled more than twice.
+    if not 1 < shrink <= min(image.size) or any(max(layer[1:3]) > 2 for layer in getattr(image, "layer", ())):
+        return 1
+    width = image.width
+    drafted = image.draft(None, (width // shrink, image.height // shrink))
+    return round(width / drafted[1][2]) if drafted else 1
+
+
+def planes_of(image: Image, mode: str) -> Array:
+    """A CHW view of its pixels."""
+    return np.atleast_3d(np.asarray(in_mode(image, mode))).transpose(2, 0, 1)
+
+
 def channels_first(image: Image) -> Array:
-    pixels = np.asarray(image, np.uint16 if image.mode.startswith("I") else np.uint8)
-    return np.array(np.atleast_3d(pixels).transpose(2, 0, 1), order="C")
+    with decoding(image):
+        pixels = np.asarray(image, np.uint16 if image.mode.startswith("I") else np.uint8)
+        return np.array(np.atleast_3d(pixels).transpose(2, 0, 1), order="C")
 
 
 def as_stored(data: Buffer) -> Array:
@@ -104,19 +144,11 @@ def render(image: Image, mode: str | None, view: list[int], bicubic: bool) -> Im
     top, left, height, width, new_height, new_width, window_top, window_left, rows, columns, flip_rows, flip_columns = (
         view
     )
-    IMAGE_PIXELS.check(new_height * new_width, f"an image resized to {new_width}×{new_height}")
-    full_width, shrink = image.width, min(height // new_height, width // new_width, 8)
-    scale = 1.0
-    if (
-        shrink > 1
-        and min(image.size) >= shrink
-        and (drafted := image.draft(None, (image.width // shrink, image.height // shrink)))
-    ):
-        scale = drafted[1][2] / full_width
+    scale = 1 / draft(image, min(shrink_for(height, new_height), shrink_for(width, new_width)))
     box = [edge * scale for edge in (left, top, left + width, top + height)]
     outer = (math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3]))
     inner = (box[0] - outer[0], box[1] - outer[1], box[2] - outer[0], box[3] - outer[1])
-    with decoding():
+    with decoding(image):
         image = in_mode(image, mode).crop(outer)  # first, so that the filter sees nothing outside the box
         image = image.resize((new_width, new_height), Resampling.BICUBIC if bicubic else Resampling.BILINEAR, inner)
         image = image.crop((window_left, window_top, window_left + columns, window_top + rows))

@@ -63,7 +63,7 @@ def decode_job(sources: Sequence[Source], fetching: FetchingJob, clock: Clock) -
         return DecodedJob(job, [together], [], frozenset())
     parts, damaged = [], []
     for request, payloads in zip(job.requests, fetched, strict=True):
-        part, losses = _decode_request(sources[request.source], request, payloads, clock)
+        part, losses = _decode_request(sources[request.source], request, payloads, clock, job.threads)
         if losses and not sources[request.source].errors.skips:
             raise min(losses).error()
         parts.append(part)
@@ -98,7 +98,7 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
 
 
 def _decode_request(
-    source: Source, request: Request, payloads: Payloads | None, clock: Clock
+    source: Source, request: Request, payloads: Payloads | None, clock: Clock, threads: int = 1
 ) -> tuple[DecodedRequest, list[Loss]]:
     alone = DirectRead(source.records, request.numbers, np.arange(len(request.numbers)))
     if payloads is None and (columns := _read_directly(source.schema, [alone], request, clock)):
@@ -107,7 +107,7 @@ def _decode_request(
         with clock.timing("fetch"):
             payloads = source.records.fetch(request.numbers)
     with clock.timing("decode"):
-        return _decode_payloads(source, request, payloads)
+        return _decode_payloads(source, request, payloads, threads)
 
 
 def _read_together(sources: Sequence[Source], job: Job, clock: Clock) -> DecodedRequest | None:
@@ -137,14 +137,16 @@ def _read_directly(schema: Schema, reads: list[DirectRead], request: Request, cl
     return columns
 
 
-def _decode_payloads(source: Source, request: Request, payloads: Payloads) -> tuple[DecodedRequest, list[Loss]]:
+def _decode_payloads(
+    source: Source, request: Request, payloads: Payloads, threads: int
+) -> tuple[DecodedRequest, list[Loss]]:
     losses = []
     if payloads.damage:
         is_damaged = np.isin(request.numbers, list(payloads.damage))
         for row, number in zip(request.rows[is_damaged].tolist(), request.numbers[is_damaged].tolist(), strict=True):
             losses.append(Loss(request.source, row, CorruptRecordError, payloads.damage[number]))
         request, payloads = request.take(~is_damaged), payloads.take(~is_damaged)
-    context = Context(request.numbers, request.valid, request.seeds, payloads)
+    context = Context(request.numbers, request.valid, request.seeds, payloads, threads=threads)
     columns = source.schema.decode(context, source.records.describe)
     if context.bad_images:
         for row, problem in context.bad_images.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -34,6 +35,12 @@ class Plan:
     def rules(self) -> Rules:
         by_path = {path: rule for source in self.sources for path, rule in source.schema.rules.by_path.items()}
         return Rules(by_path, self.sources[0].schema.rules.other)
+
+    def with_sources(self, sources: Sequence[Source]) -> Plan:
+        """They must have the same records and order."""
+        plan = copy.copy(self)
+        plan.sources = tuple(sources)
+        return plan
 
     def start(self, epoch: int) -> Cursor:
         return Cursor(epoch, (), tuple(source.order for source in self.sources))

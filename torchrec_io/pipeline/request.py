@@ -59,6 +59,7 @@ class Job(NamedTuple):
     leaves_out_damaged: bool = False  # else a sound record takes a damaged one's place
     keeps_empty_batches: bool = False
     cursors: tuple[Cursor, ...] = ()  # that follow each batch, for a loader that keeps one
+    threads: int = 1  # that may share its images
 
     @classmethod
     def of_records(cls, numbers: Array, seeds: Array) -> Job:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._util.arrays import Array, offsets_of
 from .._util.threads import ordered_map, usable_cores
+from ..errors import plural
 from ..features.columns import Dense, Pixels, Rules
 from ..features.schema import SpecSchema
 from ..inspection.survey import first_kind
@@ -24,7 +25,7 @@ from ..records.shard_set import ShardSet
 from ..storage.files import public_url
 from .collation import Collating
 from .epoch_state import HasEpochStates
-from .transforms import divide_work, specs_in
+from .transforms import Work, specs_in
 
 Self = TypeVar("Self", bound="DatasetBase")
 
@@ -57,10 +58,15 @@ class DatasetBase(Collating, HasEpochStates):
     ) -> None:
         if not isinstance(paths, ShardSet):
             paths = ShardSet.open(paths, hide_bookkeeping=not callable(features), **options)
-        self._shard_set, self._features = paths, features
+        self._shard_set = paths
         records = ShardRecords(paths)
-        schema, user_code = divide_work(records, features, transform, seeded=seeded)
+        self._work = Work(records, features, transform, seeded=seeded)
+        schema, user_code, _ = self._work.division()
         self._source = Source(records, Selection(range(len(records))), schema, user_code)
+
+    def __repr__(self) -> str:
+        size = f"{plural(self.num_records, 'record')} in {plural(len(self._shard_set.files), 'shard')}"
+        return "\n  ".join([f"{type(self).__name__} of {size}", *self._work.account()])
 
     def _rules(self) -> Rules:
         return self._source.schema.rules
@@ -88,7 +94,7 @@ class DatasetBase(Collating, HasEpochStates):
         Text, bytes and values of differing shapes give an array of objects.
         """
         selection = self._source.selection
-        spec = {"/".join(path): spec for path, spec in specs_in(self._features).items()}.get(name)
+        spec = {"/".join(path): spec for path, spec in specs_in(self._work.features).items()}.get(name)
         schema = SpecSchema({(name,): spec or first_kind(self._shard_set, selection.numbers, name)}, {})
         source = Source(self._source.records, selection, schema)
 

@@ -19,7 +19,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from .._util.arrays import Array, offsets_of
 from .._util.recycling import empty_array
 from ..errors import FeatureError
-from ..features.columns import Column, Columns, Dense, FeaturePath, Jagged, Rule, Rules, concat, nest
+from ..features.columns import Column, Columns, Dense, FeaturePath, Jagged, Rule, Rules, ViewList, Zipped, concat, nest
 from .handover import ready_to_send
 from .samples import Sample, as_bits, rules_of, sample_at, to_tensor, to_torch
 
@@ -98,7 +98,7 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
         return _collate_dicts(values, rules, path)
     if all(isinstance(value, numbers.Number | np.bool_) for value in values):
         return default_collate(values)
-    is_row = isinstance(first, tuple) or (isinstance(first, list) and not path)  # as in `return image, label`
+    is_row = isinstance(first, tuple | ViewList) or (isinstance(first, list) and not path)  # as in `return x, y`
     if is_row and all(type(value) is type(first) and len(value) == len(first) for value in values):
         parts = [_collate_values(list(part), rules, (*path, "")) for part in zip(*values, strict=True)]
         return type(first)(*parts) if hasattr(first, "_fields") else parts
@@ -108,6 +108,8 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
 def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     if isinstance(column, Dense):
         return to_tensor(column.array)
+    if isinstance(column, Zipped):
+        return [_collate_column(view, rules, (*path, "")) for view in column.views]
     if not isinstance(column, Jagged):
         return _collate_values(to_torch(column.items), rules, path)
     lengths, rule = np.diff(column.offsets), rules.at(path)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ..features.columns import ViewList
+
 
 def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
     if isinstance(value, torch.Tensor):
@@ -15,7 +17,7 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) ->
         return {name: map_tensors(function, item) for name, item in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*(map_tensors(function, item) for item in value))
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple, ViewList):
         return type(value)(map_tensors(function, item) for item in value)
     return value
 

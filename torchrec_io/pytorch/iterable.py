@@ -81,7 +81,7 @@ class IterableRecordDataset(DatasetBase, Stream):
 
     def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
         state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)
-        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,))
+        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,), (self._work,))
 
     def _log_harmless_damage(self) -> None:
         for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):

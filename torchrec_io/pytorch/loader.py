@@ -95,6 +95,7 @@ class RecordLoader(DataLoader[Any]):
         object.__setattr__(self, "sampler", _EpochSampler(self._position))  # DataLoader forbids setting it
         self._persistent: Workers | None = None
         self._meter: PassMeter | None = None
+        self._has_warned_of_python = False
         self._last_pass: weakref.ref[_Pass] | None = None
 
     def __len__(self) -> int:
@@ -119,6 +120,7 @@ class RecordLoader(DataLoader[Any]):
 
         If a loaded state has no batch left in its epoch, this is the first of the following epoch.
         """
+        self._follow_transforms()
         start, placement, clock = self._position.next_start(), self._core.ranks.placement(), Clock()
         workers = self._new_workers(num_workers=1, persistent_workers=False) if self.num_workers else None
         for cursor in (start, start.start_of(start.epoch + 1)):
@@ -139,7 +141,24 @@ class RecordLoader(DataLoader[Any]):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_persistent": None, "_meter": None, "_last_pass": None}
 
+    def _follow_transforms(self) -> None:
+        core = self._core.up_to_date()
+        if core is not self._core:
+            self._core, self._persistent = core, None  # the workers have the old ones
+
+    def _warn_of_python(self, meter: PassMeter) -> None:
+        if self._has_warned_of_python or not meter.waits_for_user_code():
+            return
+        self._has_warned_of_python = True
+        accounts = dict.fromkeys(line for work in self._core.works for line in work.account())
+        advice = (
+            "This loop waits for Python code that runs on the training thread: a transform, collate_fn or "
+            "batch_transform. Pass num_workers= to the RecordLoader, to run it in other processes."
+        )
+        warnings.warn("\n  ".join([advice, *accounts]), stacklevel=4)
+
     def _pass(self) -> Generator[Any, None, None]:
+        self._follow_transforms()
         core, position, placement = self._core, self._position, self._core.ranks.placement()
         this_pass = position.start_pass(placement.world_size)
         core.start_pass(worker=0)
@@ -147,8 +166,11 @@ class RecordLoader(DataLoader[Any]):
         cursor, copy = position.cursor(), DeviceCopier(self.device)
         jobs = self._jobs(cursor, placement, WORKER_JOB_BYTES if self.num_workers else JOB_BYTES)
         batches = self._batches(jobs, cursor, placement, self._workers(), meter.clock)
+        runs_python = not self.num_workers and self._maker(pin=False).runs_user_code
         try:
             for batch in batches:
+                if runs_python:
+                    self._warn_of_python(meter)
                 core.report(batch.losses)
                 content = batch.content
                 if self.device and batch.is_kept:

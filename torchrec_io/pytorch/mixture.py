@@ -30,7 +30,8 @@ class Mixture(Stream):
         placement = _agreed("rank and world_size", (core.ranks.given for core in cores))
         plan = MixPlan(sources, remainder, quotas_of(weights), epoch_size, seed)
         source_states = tuple(core.state for core in cores)
-        core = StreamCore(plan, RankFinder(placement), EpochState(counts_skips=False), source_states)
+        works = tuple(core.works[0] for core in cores)
+        core = StreamCore(plan, RankFinder(placement), EpochState(counts_skips=False), source_states, works)
         self._start_stream(core, _agreed("batch_size", (stream.batch_size for stream in streams)))
         self._epoch_size = epoch_size
         if not takes_rows(streams[0].collate):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..features.columns import Columns, Final, Pixels, Rules
+from ..features.columns import Columns, Final, Pixels, Rules, ViewList
 from ..payloads.dtypes import name_of
 
 
@@ -41,8 +41,8 @@ def to_torch(value: Any) -> Any:
         return to_tensor(value).as_subclass(_image_type()) if is_image else to_tensor(value)
     if type(value) is Final:
         return value.value
-    if type(value) is list:
-        return list(map(to_torch, value))
+    if type(value) in (list, ViewList):
+        return type(value)(map(to_torch, value))
     if type(value) is dict:
         return {name: to_torch(item) for name, item in value.items()}
     return value
@@ -93,3 +93,4 @@ def act_as_dict_in_pytrees(kind: type) -> None:
 
 
 act_as_dict_in_pytrees(Sample)
+_pytree.register_pytree_node(ViewList, lambda views: (list(views), None), lambda views, _: ViewList(views))

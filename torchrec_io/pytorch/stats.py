@@ -11,6 +11,7 @@ from ..pipeline.clock import STAGES, USER_CODE, Clock
 from ..pipeline.source import Source
 
 _NOTABLE_WAITING = 0.05
+_NOTABLE_PYTHON_SECONDS, _NOTABLE_PYTHON_SHARE = 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class PassMeter:
         self._start = time.perf_counter()
         self._asked: float | None = self._start
         self._stop: float | None = None
+        self._warm: tuple[float, float] | None = None  # the time, and the user code's seconds, at the first batch
 
     def asked(self) -> None:
         self._asked = time.perf_counter()
@@ -55,6 +57,12 @@ class PassMeter:
 
     def stop(self) -> None:
         self._stop = time.perf_counter()
+
+    def waits_for_user_code(self) -> bool:
+        """Call it with each batch. The first does not count, since imports and compiling fall in it."""
+        now, in_user_code = time.perf_counter(), self.clock.read()[USER_CODE]
+        start, before = self._warm = self._warm or (now, in_user_code)
+        return in_user_code - before >= max(_NOTABLE_PYTHON_SECONDS, _NOTABLE_PYTHON_SHARE * (now - start))
 
     def _waited_until(self, now: float) -> float:
         return self._waited if self._asked is None else self._waited + now - self._asked

@@ -70,6 +70,7 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         # Not a generator itself: a loaded state belongs to this iterator, even if it is never started.
         self._progress, self._loaded = self._loaded, _WorkerProgress()
+        self._core = self._core.up_to_date()
         if worker := get_worker_info():
             self._core.start_pass(worker.id, worker.seed - worker.id)  # a worker's seed is the pass's plus its id
         else:

@@ -12,6 +12,7 @@ from ..pipeline.decode import Loss
 from ..pipeline.plan import Plan
 from .epoch_state import EpochState
 from .ranks import RankFinder
+from .transforms import Work
 
 log = logging.getLogger("torchrec_io")
 
@@ -21,6 +22,12 @@ class StreamCore(NamedTuple):
     ranks: RankFinder
     state: EpochState
     source_states: tuple[EpochState, ...]  # a mix counts its skips where its streams do
+    works: tuple[Work, ...]  # of each source
+
+    def up_to_date(self) -> StreamCore:
+        """The same object, unless a transform has changed."""
+        sources = tuple(work.applied_to(source) for work, source in zip(self.works, self.plan.sources, strict=True))
+        return self if sources == self.plan.sources else self._replace(plan=self.plan.with_sources(sources))
 
     @property
     def skipped(self) -> int:

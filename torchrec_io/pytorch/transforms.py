@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._util.arrays import Array
-from ..errors import FeatureError
+from ..errors import FeatureError, printable
 from ..features.columns import Column, Columns, FeaturePath, Final, Objects
 from ..features.schema import OpenSchema, Schema, SpecSchema, flatten
 from ..order.permutation import Use, derive_key, random_bits
+from ..pipeline.source import Source
 from ..records.protocol import Records
-from .fusion import fuse
+from .fusion.snapshot import snapshot
+from .fusion.splitting import Function, split_feature, split_sample
 from .randomness import generators_preserved, seed_generators
 from .samples import to_torch
-
-Function: TypeAlias = Callable[[Any], Any]
 
 
 class _MisfitError(Exception):
@@ -120,18 +121,57 @@ def specs_in(features: Any) -> dict[FeaturePath, Any]:
     return dict(flatten(features)) if isinstance(features, Mapping) else {}
 
 
-def divide_work(records: Records, features: Any, transform: Any, *, seeded: bool) -> tuple[Schema, UserCode | None]:
-    specs, calls, fused = specs_in(features), _payload_parsers(features), {}
+class Division(NamedTuple):
+    schema: Schema
+    user_code: UserCode | None
+    accounts: dict[str, str]  # of what is fused, by the transform's place
+
+
+def _divide(records: Records, features: Any, transform: Any, seeded: bool) -> Division:
+    specs, calls = specs_in(features), _payload_parsers(features)
+    plans, accounts = {}, {}
     if callable(transform):
-        calls.append(_Call((), transform, ""))
+        image_path, (plan, rest, accounts["transform"]) = split_sample(specs, transform)
+        if plan:
+            plans[image_path] = plan
+        if rest is not None:
+            calls.append(_Call((), rest, ""))
     elif isinstance(transform, Mapping):
         for path, function in _by_feature(transform, specs).items():
-            fused[path], rest = fuse(specs.get(path), function)
+            name = "/".join(path)
+            plan, rest, accounts[f"transform of {name!r}"] = split_feature(specs.get(path), function)
+            if plan:
+                plans[path] = plan
             if rest is not None:
-                calls.append(_Call(path, rest, "/".join(path)))
+                calls.append(_Call(path, rest, name))
     elif transform is not None:
         raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
     user_code = UserCode(calls, records, seeded=seeded) if calls else None
     if isinstance(features, Mapping):
-        return SpecSchema(specs, fused), user_code
-    return OpenSchema() if features is None else Schema(), user_code
+        return Division(SpecSchema(specs, plans), user_code, accounts)
+    return Division(OpenSchema() if features is None else Schema(), user_code, accounts)
+
+
+class Work:
+    """What a dataset does with its records. It follows changes to the transform."""
+
+    def __init__(self, records: Records, features: Any, transform: Any, *, seeded: bool) -> None:
+        self.features, self.transform = features, transform
+        self._records, self._seeded = records, seeded
+        self._divided = snapshot(transform), _divide(records, features, transform, seeded)
+
+    def division(self) -> Division:
+        settings = snapshot(self.transform)
+        if settings != self._divided[0]:
+            self._divided = settings, _divide(self._records, self.features, self.transform, self._seeded)
+        return self._divided[1]
+
+    def applied_to(self, source: Source) -> Source:
+        """The same object, unless the transform has changed since that was made."""
+        schema, user_code, _ = self.division()
+        return source if source.schema is schema else dataclasses.replace(source, schema=schema, transform=user_code)
+
+    def account(self) -> list[str]:
+        """Lines that say what is fused."""
+        texts = (f"{place}: {account}" for place, account in self.division().accounts.items())
+        return [printable(line) for text in texts for line in text.split("\n")]

@@ -15,7 +15,8 @@ from .._util.spans import Spans
 from ..errors import LimitError
 from ..features import specs
 from ..features.columns import Column, FeaturePath, Objects, Pixels, Rule, nest, split
-from ..features.decoders import Context, Decoder, note_bad_images
+from ..features.decoders import Context, Decoder
+from ..features.image_decoders import note_bad_images
 from ..features.parsing import Field, MissingFeatureError, Stored, features_of, row_error
 from ..features.schema import as_stored
 from ..images.decoding import decode_images
@@ -204,7 +205,7 @@ class LeafDecoder(Decoder):
     def _images(self, encoded: Spans, record: _Record) -> Any:
         leaf = self.leaf
         mode = {"uint8": _MODES.get(leaf.shape[-1] or 0), "float32": "RGBA"}.get(leaf.dtype)
-        images, failures = decode_images(encoded, mode, False)
+        images, failures = decode_images(encoded, mode)
         note_bad_images(failures, np.full(len(encoded.starts), record.row), leaf.key, record.context)
         if failures:
             return [None] * len(images)

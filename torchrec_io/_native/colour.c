@@ -1,0 +1,162 @@
+/* Operations on each pixel's colour alone. Most are look-up tables, which wait on the canvas and fold into one. */
+#include "pixels.h"
+
+void apply_tables(Canvas *canvas) {
+    size_t size = plane_size(canvas);
+    for (int channel = 0; channel < canvas->channels && canvas->has_tables; channel++) {
+        uint8_t *restrict plane = canvas->pixels + channel * size;
+        const uint8_t *restrict table = canvas->tables[channel];
+        for (size_t at = 0; at < size; at++) plane[at] = table[plane[at]];
+    }
+    canvas->has_tables = false;
+}
+
+static void start_tables(Canvas *canvas) {
+    for (int channel = 0; channel < canvas->channels && !canvas->has_tables; channel++)
+        for (int value = 0; value < 256; value++) canvas->tables[channel][value] = value;
+    canvas->has_tables = true;
+}
+
+static void add_table(Canvas *canvas, int channel, const uint8_t *table) {
+    start_tables(canvas);
+    for (int value = 0; value < 256; value++) canvas->tables[channel][value] = table[canvas->tables[channel][value]];
+}
+
+INLINE int32_t gray_of(int32_t red, int32_t green, int32_t blue, bool like_pillow) {
+    if (like_pillow) return (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16;
+    return red * 0.2989f + green * 0.587f + blue * 0.114f;
+}
+
+INLINE float mean_gray(Canvas *canvas, bool like_pillow) {
+    enum { RUN = 1 << 20 }; /* Its sum fits 32 bits. */
+    apply_tables(canvas);
+    size_t size = plane_size(canvas);
+    const uint8_t *red = canvas->pixels;
+    uint64_t total = 0;
+    for (size_t start = 0; start < size; start += RUN) {
+        size_t stop = size - start < RUN ? size : start + RUN;
+        uint32_t sum = 0;
+        if (canvas->channels == 1)
+            for (size_t at = start; at < stop; at++) sum += red[at];
+        else
+            for (size_t at = start; at < stop; at++) sum += gray_of(red[at], red[size + at], red[2 * size + at], like_pillow);
+        total += sum;
+    }
+    double mean = (double)total / size;
+    return like_pillow ? floor(mean + 0.5) : mean;
+}
+
+INLINE void saturate(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, size_t size, float amount,
+                     bool like_pillow) {
+    for (size_t at = 0; at < size; at++) {
+        float gray = gray_of(red[at], green[at], blue[at], like_pillow);
+        red[at] = blend(gray, red[at], amount);
+        green[at] = blend(gray, green[at], amount);
+        blue[at] = blend(gray, blue[at], amount);
+    }
+}
+
+INLINE float larger(float a, float b) { return a > b ? a : b; }
+INLINE float smaller(float a, float b) { return a < b ? a : b; }
+
+/* From 0 where the channel is the largest to 1 where it is the smallest. Hues are in sixths of a turn. */
+INLINE float dimming(float hue, float channels_offset) {
+    float place = hue + channels_offset;
+    place -= place >= 6 ? 6.0f : 0.0f;
+    return clamp(smaller(place, 4 - place), 0, 1);
+}
+
+INLINE void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t size, double turns,
+                     bool like_pillow) {
+    float sixths = 6 * (turns - floor(turns));
+    int32_t levels = clamp(turns, -1, 1) * 255.0;
+    for (size_t at = 0; at < size; at++) {
+        float red = reds[at], green = greens[at], blue = blues[at];
+        float most = larger(larger(red, green), blue), range = most - smaller(smaller(red, green), blue);
+        float along = green == most ? 2 * range + blue - red : 4 * range + red - green;
+        along = red == most ? green - blue : along;
+        along += along < 0 ? 6 * range : 0.0f;
+        float hue, scale = 255.999f / 255, rounding = 0;
+        if (like_pillow) { /* It keeps hue and saturation in bytes. */
+            int32_t hue_level = along * 42.5f / larger(range, 1), saturation_level = range * 255 / larger(most, 1);
+            hue = ((hue_level + levels) & 255) * (6.0f / 255);
+            range = most * saturation_level * (1.0f / 255);
+            scale = 1;
+            rounding = 0.5f;
+        } else {
+            hue = along / larger(range, 1) + sixths;
+            hue -= hue >= 6 ? 6.0f : 0.0f;
+        }
+        reds[at] = (int32_t)((most - range * dimming(hue, 5)) * scale + rounding);
+        greens[at] = (int32_t)((most - range * dimming(hue, 3)) * scale + rounding);
+        blues[at] = (int32_t)((most - range * dimming(hue, 1)) * scale + rounding);
+    }
+}
+
+INLINE void mix_channels(Canvas *canvas, const Step *step, bool like_pillow) {
+    size_t size = plane_size(canvas);
+    uint8_t *red = canvas->pixels, *green = red + size, *blue = green + size;
+    if (step->kind == HUE) turn_hue(red, green, blue, size, step->amount, like_pillow);
+    else saturate(red, green, blue, size, step->kind == GRAYSCALE ? 0 : step->amount, like_pillow);
+}
+
+/* Of the values as the waiting tables make them. */
+static void count_values(Canvas *canvas, int channel, uint64_t counts[256]) {
+    enum { WAYS = 4 }; /* Neighbours are often equal, and would wait for each other's increments. */
+    uint64_t stored[WAYS][256] = {0};
+    size_t size = plane_size(canvas), at = 0;
+    const uint8_t *plane = canvas->pixels + channel * size;
+    for (; at + WAYS <= size; at += WAYS)
+        for (int way = 0; way < WAYS; way++) stored[way][plane[at + way]]++;
+    for (; at < size; at++) stored[0][plane[at]]++;
+    start_tables(canvas);
+    for (int way = 0; way < WAYS; way++)
+        for (int value = 0; value < 256; value++) counts[canvas->tables[channel][value]] += stored[way][value];
+}
+
+static void spread_values(Canvas *canvas, int channel, const Step *step) {
+    uint64_t counts[256] = {0};
+    count_values(canvas, channel, counts);
+    int lowest = 0, highest = 255;
+    while (!counts[lowest]) lowest++;
+    while (!counts[highest]) highest--;
+    uint64_t per_level = (plane_size(canvas) - counts[highest]) / 255, below = per_level / 2;
+    if (step->kind == EQUALIZE ? !per_level : lowest == highest) return;
+    uint8_t table[256];
+    double scale = 255.0 / (highest - lowest);
+    for (int value = 0; value < 256; below += counts[value++]) {
+        if (step->kind == EQUALIZE) table[value] = truncated(below / per_level);
+        else if (step->like_pillow) table[value] = truncated(floor(value * scale - lowest * scale));
+        else table[value] = truncated((value - lowest) / ((highest - lowest) * (1.0f / 255)));
+    }
+    add_table(canvas, channel, table);
+}
+
+INLINE uint8_t looked_up(const Step *step, int value, float mean) {
+    switch (step->kind) {
+    case POSTERIZE: return value & 0xff00 >> (int)clamp(step->amount, 0, 8);
+    case SOLARIZE: return value >= (step->like_pillow ? step->amount : (float)step->amount) ? 255 - value : value;
+    case SOLARIZE_ADD: return value < 128 ? truncated(value + step->amount) : value;
+    case INVERT: return 255 - value;
+    default: return blend(mean, value, step->amount);
+    }
+}
+
+INLINE bool adjust_colour_body(Canvas *canvas, const Step *step) {
+    if (step->kind == SATURATION || step->kind == HUE || step->kind == GRAYSCALE) {
+        if (canvas->channels == 1) return true;
+        apply_tables(canvas);
+        if (step->like_pillow) mix_channels(canvas, step, true);
+        else mix_channels(canvas, step, false);
+    } else if (step->kind == AUTOCONTRAST || step->kind == EQUALIZE) {
+        for (int channel = 0; channel < canvas->channels; channel++) spread_values(canvas, channel, step);
+    } else {
+        float mean = 0;
+        if (step->kind == CONTRAST) mean = step->like_pillow ? mean_gray(canvas, true) : mean_gray(canvas, false);
+        uint8_t table[256];
+        for (int value = 0; value < 256; value++) table[value] = looked_up(step, value, mean);
+        for (int channel = 0; channel < canvas->channels; channel++) add_table(canvas, channel, table);
+    }
+    return true;
+}
+WITH_VECTOR_TWIN(adjust_colour)

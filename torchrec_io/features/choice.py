@@ -1,0 +1,31 @@
+"""Which decoder reads which spec."""
+
+from __future__ import annotations
+
+from ..images.recipe import ImagePlan
+from . import decoders, specs
+from .image_decoders import FusedImageDecoder, FusedRawDecoder, ImageDecoder
+
+
+def decoder_for(spec: object, name: str, plan: ImagePlan | None = None) -> decoders.Decoder:
+    match spec:
+        case decoders.Decoder():
+            return spec
+        case specs.NumberSpec():
+            return decoders.NumbersDecoder(spec, name)
+        case specs.Text():
+            return decoders.TextDecoder(spec, name, spec.shape)
+        case specs.Bytes():
+            return decoders.StringsDecoder(spec, name, spec.shape)
+        case specs.Image():
+            return FusedImageDecoder(spec, name, plan) if plan else ImageDecoder(spec, name)
+        case specs.Raw():
+            return FusedRawDecoder(spec, name, plan) if plan else decoders.RawDecoder(spec, name)
+        case specs.TensorProto():
+            return decoders.TensorProtoDecoder(spec, name)
+        case specs.RecordNumber():
+            return decoders.RecordNumberDecoder()
+        case specs.Valid():
+            return decoders.ValidDecoder()
+    hint = f" Call it: {spec.__name__}()." if isinstance(spec, type) and issubclass(spec, specs.Spec) else ""
+    raise TypeError(f"The feature {name!r} needs a spec, such as torchrec_io.Int64(); got {spec!r}.{hint}")

@@ -1,0 +1,40 @@
+"""Notices that a transform was changed in place, as schedules do, since its fused part is a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .known import class_of
+
+_SCALARS = frozenset((bool, int, float, str, type(None)))
+_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"_modules", "_forward_hooks", "_forward_pre_hooks"}
+
+
+class _Identity:
+    """Stands for an object that is never fused, so that only replacing it counts."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+
+def snapshot(value: Any) -> Any:
+    """Two are equal if the transform has the same settings."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, list | tuple | torch.nn.ModuleList):
+        return list(map(snapshot, value))
+    if isinstance(value, Mapping):
+        return [(name, snapshot(item)) for name, item in value.items()]
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        return value.tolist()
+    if class_of(value) is None or not callable(value):
+        return _Identity(value)
+    settings = [(name, snapshot(item)) for name, item in vars(value).items() if name not in _BOOKKEEPING]
+    return type(value), settings
