@@ -79,7 +79,7 @@ def waiting_share(batches, step_seconds):
         next(batches)
         time.sleep(step_seconds)
     start, waited = time.perf_counter(), 0
-    while time.perf_counter() - start < 6:
+    while time.perf_counter() - start < 10:
         asked = time.perf_counter()
         next(batches)
         waited += time.perf_counter() - asked

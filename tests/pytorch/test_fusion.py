@@ -105,6 +105,7 @@ def by_label(batches):
 
 
 @pytest.mark.parametrize("name", ["randaugment", "timm", "multicrop"])
+@pytest.mark.filterwarnings("ignore:Epoch 0")
 def test_results_do_not_depend_on_threads_workers_or_a_resume(photos, name):
     output, transform = RECIPES[name]
     stream = stream_of(photos, transform, output, shuffle=True, batch_size=5).select(slice(40))
@@ -128,7 +129,7 @@ def test_threads_share_a_batch_that_fills_the_prefetch_budget(photos, monkeypatc
     expected = by_label(rio.RecordLoader(stream_of(photos, transform), 100))
     monkeypatch.setattr(_native.pixels, "render_jpegs", lambda *given: sizes.append(len(given[2])) or render(*given))
     assert by_label(rio.RecordLoader(stream_of(photos, transform, shuffle_window=1), 100, num_threads=8)) == expected
-    assert sizes == [25] * 24 or not _native.jpeg
+    assert sorted(sizes) == [12] * 4 + [13] * 4 + [25] * 20 or not _native.jpeg
 
 
 @pytest.mark.filterwarnings("ignore:The transform `ToTensor")
@@ -238,6 +239,7 @@ def overridden():
         ([*TO_FLOATS, v2.RandomErasing(0), v2.RandomVerticalFlip(1)], "RandomVerticalFlip on"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The image decoding")
 def test_what_is_not_reproduced_ends_the_fused_part_and_runs_as_written(tmp_path, steps, reason):
     transform = v2.Compose([v2.CenterCrop(30), *steps, v2.RandomHorizontalFlip(1)])
     dataset = dataset_of(tmp_path, [encode_image(PHOTOS[1], "PNG")], transform=transform)

@@ -127,6 +127,7 @@ class FakeTime:
 
 
 @pytest.mark.parametrize(("step_seconds", "waiting"), [(0, 1), (5, 0.5), (495, 0.01)])
+@pytest.mark.filterwarnings("ignore:This loop waits")
 def test_stats_name_the_bottleneck_and_the_fix(numbered, monkeypatch, step_seconds, waiting):
     fake = FakeTime()
     monkeypatch.setattr(time, "perf_counter", lambda: fake.now)

@@ -66,9 +66,9 @@ INLINE float dimming(float hue, float channels_offset) {
     return clamp(smaller(place, 4 - place), 0, 1);
 }
 
-INLINE void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t size, double turns,
-                     bool like_pillow) {
-    float sixths = 6 * (turns - floor(turns));
+/* Pillow keeps hue and saturation in bytes. */
+INLINE void turn_hue_like_pillow(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t size,
+                                 double turns) {
     int32_t levels = clamp(turns, -1, 1) * 255.0;
     for (size_t at = 0; at < size; at++) {
         float red = reds[at], green = greens[at], blue = blues[at];
@@ -76,27 +76,52 @@ INLINE void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *
         float along = green == most ? 2 * range + blue - red : 4 * range + red - green;
         along = red == most ? green - blue : along;
         along += along < 0 ? 6 * range : 0.0f;
-        float hue, scale = 255.999f / 255, rounding = 0;
-        if (like_pillow) { /* It keeps hue and saturation in bytes. */
-            int32_t hue_level = along * 42.5f / larger(range, 1), saturation_level = range * 255 / larger(most, 1);
-            hue = ((hue_level + levels) & 255) * (6.0f / 255);
-            range = most * saturation_level * (1.0f / 255);
-            scale = 1;
-            rounding = 0.5f;
-        } else {
-            hue = along / larger(range, 1) + sixths;
-            hue -= hue >= 6 ? 6.0f : 0.0f;
-        }
-        reds[at] = (int32_t)((most - range * dimming(hue, 5)) * scale + rounding);
-        greens[at] = (int32_t)((most - range * dimming(hue, 3)) * scale + rounding);
-        blues[at] = (int32_t)((most - range * dimming(hue, 1)) * scale + rounding);
+        int32_t hue_level = along * 42.5f / larger(range, 1), saturation_level = range * 255 / larger(most, 1);
+        float hue = ((hue_level + levels) & 255) * (6.0f / 255);
+        range = most * saturation_level * (1.0f / 255);
+        reds[at] = (int32_t)(most - range * dimming(hue, 5) + 0.5f);
+        greens[at] = (int32_t)(most - range * dimming(hue, 3) + 0.5f);
+        blues[at] = (int32_t)(most - range * dimming(hue, 1) + 0.5f);
+    }
+}
+
+INLINE int16_t least_of(int16_t a, int16_t b) { return a < b ? a : b; }
+INLINE int16_t most_of(int16_t a, int16_t b) { return a > b ? a : b; }
+
+/* For a `place` of less than two turns. */
+INLINE uint16_t within_turn(uint16_t place, uint16_t turn) {
+    uint16_t earlier = place - turn;
+    return earlier < place ? earlier : place;
+}
+
+/* The channel that is largest `sixths` before `place`. */
+INLINE uint8_t channel_at(uint16_t place, int sixths, int16_t most, int16_t sixth) {
+    int16_t own = within_turn(place + sixths * sixth, 6 * sixth);
+    int16_t below = most_of(least_of(least_of(own, 4 * sixth - own), sixth), 0);
+    return (uint16_t)(most * 16 + (most >> 4) - below) >> 4; /* torchvision scales by 255.999 and truncates. */
+}
+
+/* A sixth of a turn is counted as the pixel's range, in sixteenths of a level. That needs no division, and fits 16 bits. */
+INLINE void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t size, double turns) {
+    uint16_t share = (uint32_t)((turns - floor(turns)) * 65536);
+    for (size_t at = 0; at < size; at++) {
+        int16_t red = reds[at], green = greens[at], blue = blues[at];
+        int16_t most = most_of(most_of(red, green), blue), range = most - least_of(least_of(red, green), blue);
+        int16_t along = green == most ? 2 * range + blue - red : 4 * range + red - green;
+        along = red == most ? 6 * range + green - blue : along;
+        uint16_t sixth = 16 * range, turn = 6 * sixth, turned = (uint32_t)turn * share >> 16;
+        uint16_t place = within_turn(within_turn(16 * along, turn) + turned, turn);
+        reds[at] = channel_at(place, 5, most, sixth);
+        greens[at] = channel_at(place, 3, most, sixth);
+        blues[at] = channel_at(place, 1, most, sixth);
     }
 }
 
 INLINE void mix_channels(Canvas *canvas, const Step *step, bool like_pillow) {
     size_t size = plane_size(canvas);
     uint8_t *red = canvas->pixels, *green = red + size, *blue = green + size;
-    if (step->kind == HUE) turn_hue(red, green, blue, size, step->amount, like_pillow);
+    if (step->kind == HUE && like_pillow) turn_hue_like_pillow(red, green, blue, size, step->amount);
+    else if (step->kind == HUE) turn_hue(red, green, blue, size, step->amount);
     else saturate(red, green, blue, size, step->kind == GRAYSCALE ? 0 : step->amount, like_pillow);
 }
 
@@ -142,6 +167,11 @@ INLINE uint8_t looked_up(const Step *step, int value, float mean) {
     }
 }
 
+/* Several times faster than looking each value up. */
+INLINE void blend_all(uint8_t *values, size_t count, float base, float amount) {
+    for (size_t at = 0; at < count; at++) values[at] = blend(base, values[at], amount);
+}
+
 INLINE bool adjust_colour_body(Canvas *canvas, const Step *step) {
     if (step->kind == SATURATION || step->kind == HUE || step->kind == GRAYSCALE) {
         if (canvas->channels == 1) return true;
@@ -153,6 +183,10 @@ INLINE bool adjust_colour_body(Canvas *canvas, const Step *step) {
     } else {
         float mean = 0;
         if (step->kind == CONTRAST) mean = step->like_pillow ? mean_gray(canvas, true) : mean_gray(canvas, false);
+        if ((step->kind == BRIGHTNESS || step->kind == CONTRAST) && !canvas->has_tables) {
+            blend_all(canvas->pixels, canvas->channels * plane_size(canvas), mean, step->amount);
+            return true;
+        }
         uint8_t table[256];
         for (int value = 0; value < 256; value++) table[value] = looked_up(step, value, mean);
         for (int channel = 0; channel < canvas->channels; channel++) add_table(canvas, channel, table);

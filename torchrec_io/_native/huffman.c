@@ -8,14 +8,14 @@
 
 #include "jpeg.h"
 
-enum { PEEK = 11, LOOKUPS = 1 << PEEK, LARGEST_MAGNITUDE = 11, BLOCK_END = 64, NEVER = 127 };
+enum { PEEK = 10, LOOKUPS = 1 << PEEK, LARGEST_MAGNITUDE = 11, BLOCK_END = 64, NEVER = 127 };
 enum { STREAM_PADDING = 4096 };   /* More than one MCU can take, so that the end is checked once for each. */
 enum { SMALLEST_STREAM = 12000 }; /* Below this, making the tables costs more than they save. */
 
 typedef struct { uint8_t length, symbol; } Code;
 /* `reach` is the furthest place in the block, from the current one, at which a symbol of the entry counts. */
 typedef struct { uint8_t bits, reach, advance, unused; } Step;
-typedef struct { uint8_t bits, reach, advance, first_place; int16_t values[2]; } Pair;
+typedef struct { uint8_t bits, reach, advance, first_place; int16_t first_value; uint16_t last_mask; } Pair;
 
 typedef struct {
     uint8_t counts[17], symbols[256];
@@ -99,12 +99,12 @@ static void make_shortcuts(AcTable *table) {
             step.bits += code.length + size;
             step.reach = step.advance + run;
             step.advance = ends_block(code.symbol) ? BLOCK_END : step.reach + 1;
-            if (symbols < 2 && step.bits <= PEEK) {
-                /* The second value lands at `reach`. Where there is none, it repeats the first or is a zero. */
-                int value = size ? signed_value(peeked >> (PEEK - step.bits) & ((1 << size) - 1), size) : 0;
-                pair = (Pair){step.bits, step.reach, step.advance, symbols ? pair.first_place : step.reach,
-                              {symbols ? pair.values[0] : value, value}};
+            if (symbols == 0) {
+                int value = size && step.bits <= PEEK ? signed_value(peeked >> (PEEK - step.bits) & ((1 << size) - 1), size) : 0;
+                pair = (Pair){.first_place = step.reach, .first_value = value};
             }
+            /* The last value lands at `reach`, over the first if they are the same. Its bits may lie past the peek. */
+            if (symbols < 2) pair = (Pair){step.bits, step.reach, step.advance, pair.first_place, pair.first_value, (1 << size) - 1};
         }
         table->steps[peeked] = step, table->pairs[peeked] = pair;
     }
@@ -182,9 +182,11 @@ INLINE bool read_block(BitReader *reader, const Codes *dc, const AcTable *ac, in
         refill(reader);
         if (block && __builtin_expect(place + ac->pairs[peeked].reach < 64, 1)) {
             const Pair *pair = &ac->pairs[peeked];
+            int mask = pair->last_mask, last = reader->bits >> (64 - pair->bits) & mask;
+            int negative = (2 * last - mask) >> 31; /* All ones if its first bit is clear. */
             drop(reader, pair->bits);
-            block[ZIGZAG[place + pair->first_place]] = pair->values[0];
-            block[ZIGZAG[place + pair->reach]] = pair->values[1];
+            block[ZIGZAG[place + pair->first_place]] = pair->first_value;
+            block[ZIGZAG[place + pair->reach]] = last - (mask & negative);
             place += pair->advance;
         } else if (!block && __builtin_expect(place + ac->steps[peeked].reach < 64, 1)) {
             drop(reader, ac->steps[peeked].bits);

@@ -70,7 +70,7 @@ typedef struct {
     uint8_t tables[MOST_CHANNELS][256]; /* What each value stands for. Neighbouring look-ups cost one pass. */
     bool has_tables;
     bool portable; /* Use no vector code of ours, to test against. */
-    Scratch planes[2], rows, copy, filters[2];
+    Scratch planes[2], rows, copy, filters[2], spread_weights;
 } Canvas;
 
 INLINE size_t plane_size(const Canvas *canvas) { return (size_t)canvas->height * canvas->width; }

@@ -107,4 +107,5 @@ void free_canvas(Canvas *canvas) {
     }
     free(canvas->rows.data);
     free(canvas->copy.data);
+    free(canvas->spread_weights.data);
 }

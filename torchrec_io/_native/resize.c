@@ -4,7 +4,7 @@
 enum { PRECISION = 14, ONE = 1 << PRECISION, HALF = ONE / 2, TAP_GROUP = 4, COLUMN_GROUP = 8 };
 
 /* The weights that make each row or column of the result from `taps` neighbours of the source. */
-typedef struct { int count, taps; int32_t *starts; int16_t *weights; } Filter;
+typedef struct { int count, taps; int32_t *starts; int16_t *weights; const int32_t *spread; } Filter;
 
 /* Where the rows or columns of a window lie in the source. */
 typedef struct { double origin, step, stretch, reach; int low, high; } Axis;
@@ -56,7 +56,7 @@ static bool make_filter(Filter *filter, Scratch *memory, const Crop *crop, int w
     if (!reserve(memory, size)) return false;
     double *sums = memset(memory->data, 0, size), per_pixel = 1 / axis.stretch;
     int32_t *starts = (int32_t *)(sums + taps);
-    *filter = (Filter){count, taps, starts, (int16_t *)(starts + padded_count)};
+    *filter = (Filter){count, taps, starts, (int16_t *)(starts + padded_count), NULL};
     for (int i = 0; i < count; i++) {
         int place = crop->flipped[which] ? count - 1 - i : i;
         int first = first_tap(&axis, place), used = tap_stop(&axis, place) - first;
@@ -132,6 +132,23 @@ AVX2 static void blend_rows_avx2(const uint8_t *first, size_t stride, const int1
     }
 }
 
+/* The weights as blend_columns_of multiplies by them, since it needs them again for every row. */
+static const int32_t *spread_weights(const Filter *filter, Scratch *memory) {
+    size_t pairs = filter->taps / 2, columns = (filter->count + COLUMN_GROUP - 1) / COLUMN_GROUP * COLUMN_GROUP;
+    uint8_t *start = reserve(memory, columns * pairs * 16 + 32);
+    if (!start) return NULL;
+    int32_t *spread = (int32_t *)(start + (-(uintptr_t)start & 31));
+    for (size_t x = 0; x < columns; x++) {
+        int32_t *out = spread + (x / COLUMN_GROUP * 4 + x % 4) * pairs * 8 + (x & 4);
+        for (size_t pair = 0; pair < pairs; pair++) {
+            int32_t both;
+            memcpy(&both, filter->weights + x * filter->taps + 2 * pair, sizeof both);
+            for (int channel = 0; channel < 4; channel++) out[8 * pair + channel] = both;
+        }
+    }
+    return spread;
+}
+
 AVX2 INLINE void blend_columns_of(const uint8_t *row, const Filter *filter, int taps, int channels, uint8_t *out,
                                   size_t plane_size) {
 #define BOTH_LANES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
@@ -139,19 +156,16 @@ AVX2 INLINE void blend_columns_of(const uint8_t *row, const Filter *filter, int 
     const __m256i last_two = BOTH_LANES(8, -1, 12, -1, 9, -1, 13, -1, 10, -1, 14, -1, -1, -1, -1, -1);
     const __m256i by_channel = BOTH_LANES(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     const int32_t *starts = filter->starts;
-    const int16_t *all_weights = filter->weights;
+    const __m256i *weights = (const __m256i *)filter->spread;
     for (int x = 0, count = filter->count; x < count; x += COLUMN_GROUP) {
         __m256i sums[4];
         for (int i = 0; i < 4; i++) { /* Column x + i in the low lane, and the fourth after it in the high one. */
             const uint8_t *low = row + 4 * (size_t)starts[x + i], *high = row + 4 * (size_t)starts[x + i + 4];
-            const int16_t *weights = all_weights + (size_t)(x + i) * taps;
             sums[i] = _mm256_set1_epi32(HALF);
             for (int tap = 0; tap < taps; tap += TAP_GROUP) {
                 __m256i pixels = _mm256_loadu2_m128i((const __m128i *)(high + 4 * tap), (const __m128i *)(low + 4 * tap));
-                __m256i four = _mm256_set_m128i(_mm_loadl_epi64((const __m128i *)(weights + 4 * taps + tap)),
-                                                _mm_loadl_epi64((const __m128i *)(weights + tap)));
-                __m256i a = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, first_two), _mm256_shuffle_epi32(four, 0x00));
-                __m256i b = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, last_two), _mm256_shuffle_epi32(four, 0x55));
+                __m256i a = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, first_two), *weights++);
+                __m256i b = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, last_two), *weights++);
                 sums[i] = _mm256_add_epi32(sums[i], _mm256_add_epi32(a, b));
             }
         }
@@ -168,11 +182,13 @@ AVX2 INLINE void blend_columns_of(const uint8_t *row, const Filter *filter, int 
 
 AVX2 static void blend_columns_avx2(const uint8_t *row, const Filter *filter, int channels, uint8_t *out, size_t plane_size) {
     if (filter->taps == TAP_GROUP && channels == 3) blend_columns_of(row, filter, TAP_GROUP, 3, out, plane_size);
+    else if (filter->taps == 2 * TAP_GROUP && channels == 3) blend_columns_of(row, filter, 2 * TAP_GROUP, 3, out, plane_size);
     else blend_columns_of(row, filter, filter->taps, channels, out, plane_size);
 }
 #else
 #define blend_rows_avx2 blend_rows
 #define blend_columns_avx2 blend_columns
+#define spread_weights(filter, memory) NULL
 #endif
 
 static const uint8_t *pixel_at(const Region *region, int y, int x) {
@@ -235,6 +251,7 @@ bool cut_out(Canvas *canvas, const Region *source, const Crop *crop, uint8_t *pl
     uint8_t *blended = reserve(&canvas->rows, size + 4 * (size_t)columns.taps + ROW_PADDING);
     if (!blended) return false;
     bool vectors = !canvas->portable && HAS_AVX2();
+    if (vectors && !(columns.spread = spread_weights(&columns, &canvas->spread_weights))) return false;
     for (int y = 0; y < rows.count; y++) {
         const int16_t *weights = rows.weights + (size_t)y * rows.taps;
         int taps = rows.taps;

@@ -83,7 +83,7 @@ class Driver:
         while True:
             while budget.has_room() and (fetching := next(upcoming, None)):
                 budget.add(fetching.job)
-                fetching = self._with_enough_threads(fetching)
+                fetching = self._with_enough_threads(fetching, is_awaited=not pending)
                 pending.append(self._compute.submit(work_and_weigh, fetching))
             if not pending:
                 return
@@ -92,9 +92,11 @@ class Driver:
             yield result
             del result  # or it would be held through the wait for the next
 
-    def _with_enough_threads(self, fetching: FetchingJob) -> FetchingJob:
-        """Where the budget holds fewer jobs than there are threads, as with large image batches, each gets several."""
+    def _with_enough_threads(self, fetching: FetchingJob, is_awaited: bool) -> FetchingJob:
+        """A pass's first job gets them all. Where the budget holds fewer jobs than threads, each gets several."""
         jobs_ahead = max(prefetch_budget(self._sources) // max(fetching.job.expected_bytes, 1), _FEWEST_JOBS_AHEAD)
+        if is_awaited:
+            jobs_ahead = 1
         if jobs_ahead >= self._threads:
             return fetching
         return fetching._replace(job=fetching.job._replace(threads=-(-self._threads // jobs_ahead)))

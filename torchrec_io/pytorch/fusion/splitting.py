@@ -24,7 +24,7 @@ from .translation import name_of_step, translate
 Function: TypeAlias = Callable[[Any], Any]
 
 
-class Split(NamedTuple):
+class Fusion(NamedTuple):
     plan: ImagePlan | None  # None if nothing is fused
     rest: Function | None
     account: str  # for the user: what is fused, and why not more
@@ -81,7 +81,7 @@ class _Fused:
         return _Fused(self.subject, operations, names)
 
 
-class _Progress(NamedTuple):
+class _Intake(NamedTuple):
     fused: _Fused
     left: list[Any]
     reason: str = ""  # why the first that is left is not fused
@@ -93,25 +93,25 @@ class _Progress(NamedTuple):
         return "; ".join(parts) or "no steps"
 
 
-def _take_in(fused: _Fused, steps: list[Any], check: Callable[[Any, Subject], None] | None = None) -> _Progress:
+def _take_in(fused: _Fused, steps: list[Any], check: Callable[[Any, Subject], None] | None = None) -> _Intake:
     for index, step in enumerate(steps):
         try:
             if check:
                 check(step, fused.subject)
             fused = fused.with_step(step)
         except NotFusedError as error:
-            return _Progress(fused, steps[index:], str(error))
-    return _Progress(fused, [])
+            return _Intake(fused, steps[index:], str(error))
+    return _Intake(fused, [])
 
 
-def _split_at(progress: _Progress, transform: Function) -> Split:
+def _split_at(progress: _Intake, transform: Function) -> Fusion:
     if not progress.fused.names:
-        return Split(None, transform, progress.account())
+        return Fusion(None, transform, progress.account())
     rest = _Chain(progress.left) if progress.left else None
-    return Split(ImagePlan((progress.fused.recipe(),)), rest, progress.account())
+    return Fusion(ImagePlan((progress.fused.recipe(),)), rest, progress.account())
 
 
-def _split_views(before: _Fused, views: Views, after: list[Any]) -> Split:
+def _split_views(before: _Fused, views: Views, after: list[Any]) -> Fusion:
     each = [
         _take_in(_Fused(before.subject, (*before.operations, Reseed(index))), steps_of(transform))
         for index, transform in enumerate(views.transforms)
@@ -120,13 +120,13 @@ def _split_views(before: _Fused, views: Views, after: list[Any]) -> Split:
     rest = after
     if any(progress.left for progress in each):
         rest = [_EachView([_Chain(progress.left) for progress in each]), *after]
-    whole = _Progress(dataclasses.replace(before, names=(*before.names, "Views")), after, "it follows Views")
+    whole = _Intake(dataclasses.replace(before, names=(*before.names, "Views")), after, "it follows Views")
     lines = [whole.account()]
     accounts = [progress.account() for progress in each]
     for account in dict.fromkeys(accounts):
         indexes = ", ".join(str(index) for index, own in enumerate(accounts) if own == account)
         lines.append(f"  view {indexes}: {account}")
-    return Split(plan, _Chain(rest) if rest else None, "\n".join(lines))
+    return Fusion(plan, _Chain(rest) if rest else None, "\n".join(lines))
 
 
 def _start_of(spec: object, steps: list[Any]) -> _Fused:
@@ -148,12 +148,12 @@ def _start_of(spec: object, steps: list[Any]) -> _Fused:
     return _Fused(first_subject(Form.TENSOR, shape[0]))
 
 
-def _unfused(transform: Function, reason: object) -> Split:
+def _unfused(transform: Function, reason: object) -> Fusion:
     first = next(iter(steps_of(transform)), transform)
-    return Split(None, transform, f"in Python from {name_of_step(first)} on, because {reason}")
+    return Fusion(None, transform, f"in Python from {name_of_step(first)} on, because {reason}")
 
 
-def split_feature(spec: object, transform: Function) -> Split:
+def split_feature(spec: object, transform: Function) -> Fusion:
     steps = steps_of(transform)
     try:
         progress = _take_in(_start_of(spec, steps), steps)
@@ -169,7 +169,7 @@ def _is_v2_throughout(step: Any) -> bool:
     return found is not None and found.library == V2 and all(map(_is_v2_throughout, getattr(step, "transforms", ())))
 
 
-def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tuple[FeaturePath, Split]:
+def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tuple[FeaturePath, Fusion]:
     """For a transform of the whole sample. Gives the path of its image too, if anything is fused."""
     images = [path for path, spec in features.items() if isinstance(spec, specs.Image)]
     if len(images) != 1 or not all(isinstance(spec, specs.Spec) for spec in features.values()):
