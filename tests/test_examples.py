@@ -1,10 +1,12 @@
 import re
 import runpy
+import shutil
 import sys
 
 import PIL.Image
 import pytest
-from support import ROOT, SHARED, needs_shared
+import torch
+from support import ROOT, SHARED, needs_shared, torchrun
 
 
 @pytest.fixture
@@ -40,8 +42,8 @@ def test_dog_breeds(example, tmp_path):
     assert (tmp_path / "shards/fold_4_shard_4.tfrec").read_bytes().startswith(b"\x1f\x8b")
 
 
-def test_detection(example, tmp_path):
-    assert "12 of 12 samples are equal" in example("detection", tmp_path)
+def test_raw_arrays(example, tmp_path):
+    assert "12 of 12 samples are equal" in example("raw_arrays", tmp_path)
     assert (0, 255, 0) in {colour for _, colour in PIL.Image.open(tmp_path / "grid.png").getcolors(2**24)}
 
 
@@ -57,3 +59,42 @@ def test_cats_and_dogs(example, tmp_path):
 
 def test_digits(example, tmp_path):
     assert accuracy(example("digits", tmp_path)) > 90
+
+
+@pytest.fixture
+def alone(monkeypatch, capsys, tmp_path):
+    """Runs a copy, away from the other examples."""
+
+    def run_copy(name, *arguments):
+        monkeypatch.delitem(sys.modules, "synthetic", raising=False)
+        monkeypatch.setattr("tempfile.mkdtemp", lambda: tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(shutil.copy(ROOT / "examples" / f"{name}.py", tmp_path), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_copy
+
+
+@pytest.mark.parametrize("name", ["imagenet", "detection", "segmentation"])
+def test_help(alone, capsys, name):
+    with pytest.raises(SystemExit, match="0"):
+        alone(name, "--help")
+    assert "--batch-size" in capsys.readouterr().out
+
+
+def test_detection(alone, tmp_path):
+    first, second = map(float, re.findall(r"loss ([\d.]+)", alone("detection", "--picture", tmp_path / "a.png")))
+    assert second < first and (tmp_path / "a.png").exists()
+    assert re.search(r"loss \d", alone("detection", tmp_path / "made-up.record", "--masks", "--epochs=1"))
+
+
+def test_segmentation(alone, tmp_path):
+    assert accuracy(alone("segmentation").splitlines()[-1]) > 80
+    assert "epoch 0" in alone("segmentation", tmp_path / "made-up.tfrecord", "--epochs=1")
+
+
+def test_imagenet_resumes_to_the_same_weights(tmp_path):
+    output = torchrun(2, ROOT / "tests/jobs/imagenet_resumed.py", tmp_path).stdout
+    assert output.count("step 16: accuracy") == 2 and output.count("% of 33") == 4
+    straight, resumed = (torch.load(tmp_path / run / "checkpoint.pt")["model"] for run in ("straight", "resumed"))
+    assert all(torch.equal(straight[name], resumed[name]) for name in straight)

@@ -10,13 +10,13 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from .errors import CorruptRecordError, FeatureError, ImageError, LimitError, RecordError
-    from .features.specs import Bytes, Float, Image, Int64, Raw, RecordNumber, TensorProto, Text, Valid
+    from .features.specs import Boxes, Bytes, Float, Image, Int64, Mask, Raw, RecordNumber, TensorProto, Text, Valid
     from .inspection.preview import show
-    from .pytorch.collation import Padded, Ragged
     from .pytorch.iterable import IterableRecordDataset
     from .pytorch.loader import RecordLoader
     from .pytorch.map_style import RecordDataset
     from .pytorch.mixture import mix
+    from .pytorch.padding import Padded, Ragged, pad
     from .pytorch.tfds_datasets import from_tfds
     from .pytorch.views import Views
     from .writing.converting import convert_records, convert_samples
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line and the writer never wait for torch.
 _MODULES = {
-    "pytorch.collation": ("Padded", "Ragged"),
+    "pytorch.padding": ("Padded", "Ragged", "pad"),
     "pytorch.map_style": ("RecordDataset",),
     "pytorch.mixture": ("mix",),
     "pytorch.iterable": ("IterableRecordDataset",),
@@ -34,7 +34,19 @@ _MODULES = {
     "pytorch.views": ("Views",),
     "errors": ("CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
     "inspection.preview": ("show",),
-    "features.specs": ("Bytes", "Float", "Image", "Int64", "Raw", "RecordNumber", "TensorProto", "Text", "Valid"),
+    "features.specs": (
+        "Boxes",
+        "Bytes",
+        "Float",
+        "Image",
+        "Int64",
+        "Mask",
+        "Raw",
+        "RecordNumber",
+        "TensorProto",
+        "Text",
+        "Valid",
+    ),
     "pytorch.loader": ("RecordLoader",),
     "writing.converting": ("convert_records", "convert_samples"),
     "writing.image_files": ("convert_image_folders", "convert_labeled_images"),
@@ -43,6 +55,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "Boxes",
     "Bytes",
     "CorruptRecordError",
     "FeatureError",
@@ -52,6 +65,7 @@ __all__ = [
     "Int64",
     "IterableRecordDataset",
     "LimitError",
+    "Mask",
     "Padded",
     "Ragged",
     "Raw",
@@ -71,6 +85,7 @@ __all__ = [
     "convert_table",
     "from_tfds",
     "mix",
+    "pad",
     "show",
 ]
 

@@ -1,17 +1,22 @@
 """A Lightning data module. It needs the extra `lightning`."""
 
 # No postponed annotations here: LightningCLI reads them.
+import dataclasses
+import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .features.spec_text import with_specs_parsed
 from .features.specs import Valid
+from .order.shares import Placement
 from .order.state import StateError
 from .pytorch.iterable import IterableRecordDataset
 from .pytorch.loader import RecordLoader
-from .pytorch.stream import core_of
+from .pytorch.map_style import RecordDataset
+from .pytorch.stream import Stream, core_of
+from .pytorch.transforms import Work
 
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
     from pytorch_lightning import LightningDataModule  # its Trainer takes no class of the other package
@@ -20,22 +25,57 @@ else:
 
 __all__ = ["RecordDataModule"]
 
+_Data = str | list[str] | Stream | Callable[[], Any] | None
+_EvaluationData = str | list[str] | dict[str, Any] | Stream | Callable[[], Any] | None
+
+
+def _is_paths(data: Any) -> bool:
+    if isinstance(data, RecordDataset):
+        raise TypeError("RecordDataModule takes streams. Make an IterableRecordDataset in place of this RecordDataset.")
+    if isinstance(data, list | tuple) and not all(isinstance(path, str | os.PathLike) for path in data):
+        raise TypeError("A list holds paths. For several loaders give a dict of streams, and for one give their mix().")
+    return not (data is None or isinstance(data, Stream | Mapping) or callable(data))
+
+
+def _parts_of(data: Any) -> list[Any]:
+    return list(data.values()) if isinstance(data, Mapping) else [data]
+
 
 class RecordDataModule(LightningDataModule):
     """Train, validation, test and predict loaders from one configuration.
 
-    `features` maps names to specs, or to their text, such as "Int64()"; `val_features` and the like replace it for
-    one split. Only training is shuffled, and only it gets `train_transform`. Evaluation gives every rank the same
-    steps and adds the feature "valid", which is False for the few records that only fill a slot.
-    `stream_options` go to each IterableRecordDataset, and `loader_options` to each RecordLoader.
+    Evaluation gives every rank the same steps and adds the feature "valid", which is False for the few records that
+    only fill a slot. Ranks come from the trainer's strategy.
+
+    Args:
+        train: Paths, which are then shuffled; any stream, which keeps its settings; or a function that returns either.
+        val: The same, not shuffled. A dict of them gives several loaders.
+        test: As `val`.
+        predict: As `val`.
+        features: For paths. A spec may be text, such as "Int64()".
+        val_features: In place of `features`, for that split.
+        test_features: Likewise.
+        predict_features: Likewise.
+        train_transform: For training, unless its stream has a transform.
+        eval_transform: For the other splits.
+        as_tuple: Batches are tuples of these features. Name "valid" to get it.
+        batch_size: For each device.
+        eval_batch_size: If evaluation's differs.
+        seed: For paths.
+        num_workers: Of each loader.
+        stream_options: For paths: further arguments of IterableRecordDataset.
+        loader_options: Further arguments of RecordLoader.
+
+    Example:
+        >>> data = RecordDataModule(stream.select(folds != 0), stream.select(folds == 0), train_transform=augment)
     """
 
     def __init__(
         self,
-        train: str | list[str] | None = None,
-        val: str | list[str] | None = None,
-        test: str | list[str] | None = None,
-        predict: str | list[str] | None = None,
+        train: _Data = None,
+        val: _EvaluationData = None,
+        test: _EvaluationData = None,
+        predict: _EvaluationData = None,
         *,
         features: Any = None,
         val_features: Any = None,
@@ -43,6 +83,7 @@ class RecordDataModule(LightningDataModule):
         predict_features: Any = None,
         train_transform: Any = None,
         eval_transform: Any = None,
+        as_tuple: Sequence[str] | None = None,
         batch_size: int = 32,
         eval_batch_size: int | None = None,
         seed: int = 0,
@@ -58,39 +99,101 @@ class RecordDataModule(LightningDataModule):
         self._train_transform, self._eval_transform = train_transform, eval_transform
         self._stream_options = {"seed": seed, **(stream_options or {})}
         self._loader_options = {"num_workers": num_workers, **(loader_options or {})}
+        self._as_tuple = self._stream_options.pop("as_tuple", as_tuple)
         self._train_loader: RecordLoader | None = None
         self._loaded: Mapping[str, Any] | None = None
+        if isinstance(train, Mapping):
+            raise TypeError("Training takes one stream. Make one of several with torchrec_io.mix().")
+        own_features = {split: own for split, own in chosen.items() if split != "train"}
+        self._refuse_unused(
+            {"features": features, "seed": seed or None, "stream_options": stream_options}, own_features
+        )
 
-    def _stream(self, split: str) -> IterableRecordDataset:
-        source, features = self._sources[split], self._features[split]
-        if source is None:
-            raise ValueError(f"This RecordDataModule has no {split} data. Pass {split}= to it.")
-        options: dict[str, Any] = {"shuffle": True, "transform": self._train_transform, **self._stream_options}
+    def _refuse_unused(self, for_all: Mapping[str, Any], own_features: Mapping[str, Any]) -> None:
+        """Settings that are for paths, where there are only streams."""
+        given = {split: _parts_of(data) for split, data in self._sources.items() if data is not None}
+        only_streams = {
+            split for split, parts in given.items() if not any(_is_paths(part) or callable(part) for part in parts)
+        }
+        unused = [f"{split}_features" for split in only_streams if own_features.get(split) is not None]
+        if given and only_streams == given.keys():
+            unused += [name for name, value in for_all.items() if value is not None]
+        if unused:
+            raise ValueError(f"{unused[0]} is for data that is given as paths. Pass it to the stream instead.")
+
+    def _open(self, split: str, paths: Any) -> Stream:
+        options: dict[str, Any] = {"shuffle": True, **self._stream_options}
         if split != "train":
-            options |= {"shuffle": False, "transform": self._eval_transform, "remainder": "pad"}
-            if isinstance(features, Mapping) and not isinstance(features.get("valid", Valid()), Valid):
-                raise ValueError(
-                    "Evaluation adds the feature 'valid'. Read yours under another name, with key='valid'."
-                )
-            if isinstance(features, Mapping):
-                features = {**features, "valid": Valid()}
-            elif self.trainer and self.trainer.world_size > 1:
-                warnings.warn(
-                    "Without a dict of features there is no 'valid', so a few records may count twice.", stacklevel=2
-                )
-        return IterableRecordDataset(source, features, **options)
+            options |= {"shuffle": False, "transform": None, "remainder": "pad"}
+        return IterableRecordDataset(paths, self._features[split], **options)
 
-    def _evaluation_loader(self, split: str) -> RecordLoader:
+    def _placement(self) -> Placement | None:
+        if self.trainer is None:
+            return None
+        # Ranks that share a tensor-parallel model have the same data-parallel rank.
+        found = self.trainer.distributed_sampler_kwargs
+        return Placement(found["rank"], found["num_replicas"]) if found else Placement(0, 1)
+
+    def _stream(self, split: str, data: Any) -> Stream:
+        if data is None:
+            raise ValueError(f"This RecordDataModule has no {split} data. Pass {split}= to it.")
+        stream = self._open(split, data) if _is_paths(data) else data
+        if not isinstance(stream, Stream):
+            raise TypeError(f"The {split} data must be paths or a stream; got a {type(stream).__name__}.")
+        stream = stream._variant(lambda work: self._adapted(work, split), self._placement())
+        core = core_of(stream)
+        if split == "train" and not _is_paths(data) and not any(source.options.shuffle for source in core.plan.sources):
+            warnings.warn("The training stream is not shuffled. Pass shuffle=True to it.", stacklevel=2)
+        lacks_valid = not all(work.gives_valid() for work in core.works) and core.plan.remainder == "pad"
+        if split != "train" and lacks_valid and self.trainer and core.ranks.placement().world_size > 1:
+            warnings.warn(
+                "These batches have no 'valid', so a few records may count twice. Give a dict of features, and name "
+                "'valid' in as_tuple if you use that.",
+                stacklevel=2,
+            )
+        return stream
+
+    def _adapted(self, work: Work, split: str) -> Work:
+        name, transform = ("train", self._train_transform) if split == "train" else ("eval", self._eval_transform)
+        if transform is not None and work.transform is not None:
+            raise ValueError(f"The {split} stream has a transform, and {name}_transform is another. Give only one.")
+        if self._as_tuple and work.as_tuple and tuple(self._as_tuple) != tuple(work.as_tuple):
+            raise ValueError(f"The {split} stream and the data module differ in as_tuple. Give only one.")
+        as_tuple = self._as_tuple or work.as_tuple
+        own_valid = work.found_specs.get(("valid",))
+        has_other_valid = own_valid is not None and not isinstance(own_valid, Valid)
+        if split != "train" and has_other_valid:
+            raise ValueError("Evaluation adds the feature 'valid'. Read yours under another name, with key='valid'.")
+        wants_valid = split != "train" or ("valid" in (as_tuple or ()) and not has_other_valid)
+        return dataclasses.replace(
+            work,
+            transform=work.transform if transform is None else transform,
+            as_tuple=as_tuple,
+            adds_valid=wants_valid and bool(work.found_specs),
+        )
+
+    def _data(self, split: str) -> Any:
+        data = self._sources[split]
+        return data() if callable(data) else data
+
+    def _evaluation_loaders(self, split: str) -> RecordLoader | dict[str, RecordLoader]:
         options: dict[str, Any] = self._loader_options | {"drop_last": False, "batch_transform": None}
-        return RecordLoader(self._stream(split), self.eval_batch_size or self.batch_size, **options)
+
+        def loader_of(data: Any) -> RecordLoader:
+            stream = self._stream(split, data() if callable(data) else data)
+            return RecordLoader(stream, self.eval_batch_size or self.batch_size, **options)
+
+        data = self._data(split)
+        return {name: loader_of(part) for name, part in data.items()} if isinstance(data, Mapping) else loader_of(data)
 
     def prepare_data(self) -> None:
-        for split, source in self._sources.items():
-            if source is not None:
-                self._stream(split)
+        for split, data in self._sources.items():
+            for paths in filter(_is_paths, _parts_of(data)):
+                self._open(split, paths)
 
     def train_dataloader(self) -> RecordLoader:
-        self._train_loader = RecordLoader(self._stream("train"), self.batch_size, **self._loader_options)
+        stream = self._stream("train", self._data("train"))
+        self._train_loader = RecordLoader(stream, self.batch_size, **self._loader_options)
         # Lightning restores loaders too, but not one that `estimated_stepping_batches` made early.
         loaded, self._loaded = self._loaded, None
         if loaded and loaded["mid_epoch"] and loaded["global_batch_size"] != self._global_batch_size():
@@ -104,14 +207,14 @@ class RecordDataModule(LightningDataModule):
             self._train_loader.load_state_dict(loaded["loader"])
         return self._train_loader
 
-    def val_dataloader(self) -> RecordLoader | list[RecordLoader]:
-        return [] if self._sources["val"] is None else self._evaluation_loader("val")
+    def val_dataloader(self) -> RecordLoader | dict[str, RecordLoader] | list[RecordLoader]:
+        return [] if self._sources["val"] is None else self._evaluation_loaders("val")
 
-    def test_dataloader(self) -> RecordLoader:
-        return self._evaluation_loader("test")
+    def test_dataloader(self) -> RecordLoader | dict[str, RecordLoader]:
+        return self._evaluation_loaders("test")
 
-    def predict_dataloader(self) -> RecordLoader:
-        return self._evaluation_loader("predict")
+    def predict_dataloader(self) -> RecordLoader | dict[str, RecordLoader]:
+        return self._evaluation_loaders("predict")
 
     def _global_batch_size(self) -> int:
         assert self._train_loader is not None

@@ -5,9 +5,10 @@ from itertools import islice
 import lightning
 import pytest
 import torch
+from accelerate import Accelerator, DataLoaderConfiguration
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
-from support import ID, ids
+from support import ID, ROOT, ids, valid_ids, write
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torchrec_io as rio
@@ -27,7 +28,7 @@ class Recorder(lightning.LightningModule):
         self.trained.append(batch["id"].tolist())
         return self.weight.sum()
 
-    def validation_step(self, batch):
+    def validation_step(self, batch, batch_index=0, dataloader_idx=0):
         self.evaluated += batch["id"][batch["valid"]].tolist()
 
     test_step = validation_step
@@ -156,3 +157,94 @@ def test_stateful_dataloader_resumes_without_replaying(numbered, tmp_path, worke
     if workers:
         with pytest.raises(RuntimeError, match="on the loader"):
             first.dataset.state_dict()
+
+
+def test_splits_may_be_streams_functions_or_dicts(numbered, tmp_path):
+    stream = rio.IterableRecordDataset(numbered([23]), ID, shuffle=True)
+
+    def data():
+        endless = rio.mix([stream.select(slice(10)), stream.select(slice(10, 20))], [1, 1])
+        held_out = {"a": stream.select([20, 21]), "b": lambda: stream.select([22])}
+        return RecordDataModule(lambda: endless, held_out, train_transform={"id": torch.neg}, batch_size=4)
+
+    options = {"max_steps": 9, "val_check_interval": 100}
+    straight = fit(data(), tmp_path, saving={"every_n_train_steps": 4}, **options)
+    assert len(straight) == 9 and max(map(max, straight)) <= 0 and stream.transform is None
+    assert fit(data(), tmp_path, "step=4.ckpt", **options) == straight[4:]
+    assert {name: sorted(valid_ids(loader)) for name, loader in data().val_dataloader().items()} == {
+        "a": [20, 21],
+        "b": [22],
+    }
+
+
+def test_settings_that_a_stream_would_ignore_are_refused(numbered):
+    stream = rio.IterableRecordDataset(numbered([4]), ID, transform={"id": torch.neg})
+    with pytest.raises(ValueError, match="features is for data that is given as paths"):
+        RecordDataModule(stream, features=ID)
+    with pytest.raises(ValueError, match="Give only one"):
+        RecordDataModule(stream, train_transform={"id": torch.abs}).train_dataloader()
+    with pytest.raises(TypeError, match="dict of streams"):
+        RecordDataModule(val=[stream, stream])
+
+
+def test_the_trainer_decides_the_ranks(numbered, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    data, model = RecordDataModule(test=numbered([6]), features=ID), Recorder()
+    lightning.Trainer(devices=1, **QUIET).test(model, data, verbose=False)
+    assert model.evaluated == list(range(6))
+
+
+@pytest.mark.parametrize("as_module", [True, False])
+def test_overfit_batches_keeps_its_batches(numbered, tmp_path, as_module):
+    stream = rio.IterableRecordDataset(numbered([40]), ID, shuffle=True)
+    data = RecordDataModule(stream, batch_size=4) if as_module else rio.RecordLoader(stream, 4)
+    model = Recorder(estimates_steps=False)
+    model.validation_step = None
+    lightning.Trainer(max_epochs=3, overfit_batches=2, enable_checkpointing=False, **QUIET).fit(model, data)
+    assert model.trained == model.trained[:2] * 3 and model.trained[0] != model.trained[1]
+
+
+def test_valid_survives_a_new_sample_and_can_be_in_a_tuple(numbered):
+    options = {"features": ID, "stream_options": {"rank": 1, "world_size": 2}}
+    rebuilt = RecordDataModule(val=numbered([3]), eval_transform=lambda sample: {"x": sample["id"]}, **options)
+    assert [batch["valid"].tolist() for batch in rebuilt.val_dataloader()] == [[True, False]]
+    [(_, valid)] = RecordDataModule(val=numbered([3]), as_tuple=("id", "valid"), **options).val_dataloader()
+    assert valid.tolist() == [True, False]
+
+
+def resumed_in_epoch_two(source):
+    first, second, straight = (
+        rio.RecordLoader(rio.IterableRecordDataset(source, ID, shuffle=True), 4) for _ in range(3)
+    )
+    first.set_epoch(2)
+    straight.set_epoch(2)
+    list(islice(first, 5))
+    second.load_state_dict(first.state_dict())
+    return second, (ids(straight) + ids(straight))[20:]
+
+
+def test_fabric_keeps_a_loaded_position(numbered):
+    loader, expected = resumed_in_epoch_two(numbered([32]))
+    wrapped = lightning.Fabric(accelerator="cpu").setup_dataloaders(loader)
+    assert ids(wrapped) + ids(wrapped) == expected
+
+
+@pytest.mark.parametrize("dispatch", [True, False])
+def test_accelerate_may_not_drop_a_loaded_position(numbered, dispatch):
+    loader, _ = resumed_in_epoch_two(numbered([32]))
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch))
+    with pytest.raises(rio.RecordError, match="out of prepare"):
+        list(accelerator.prepare(loader))
+    assert len(ids(accelerator.prepare(rio.RecordLoader(rio.IterableRecordDataset(numbered([8]), ID), 4)))) == 8
+
+
+def test_the_documented_validation_step_takes_a_batch_of_padding(tmp_path):
+    section = (ROOT / "docs/distributed.md").read_text().partition("def validation_step")[2].partition("```")[0]
+    methods = {}
+    exec(f"def validation_step{section}", {"torch": torch}, methods)
+    model = type("Model", (lightning.LightningModule,), {**methods, "forward": lambda self, image: image})()
+    path = write(tmp_path / "a", [{"image": [0.0, 0.0], "label": 1}] * 3)
+    options = {"features": {"image": "Float((2,))", "label": "Int64()"}, "stream_options": {"rank": 1, "world_size": 2}}
+    [logged] = lightning.Trainer(**QUIET).validate(model, RecordDataModule(val=path, batch_size=1, **options))
+    assert logged["count"] == 1 and logged["val_loss"] == pytest.approx(0.693, abs=1e-3)

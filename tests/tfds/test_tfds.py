@@ -1,4 +1,3 @@
-import json
 import shutil
 import zlib
 from itertools import islice
@@ -6,7 +5,8 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from support import SHARED, encode_image, expected_facts, ids, needs_shared, write
+from support import SHARED, encode_image, expected_facts, ids, needs_shared
+from tfds_support import make_folder, node, tensor
 
 import torchrec_io as rio
 
@@ -22,29 +22,6 @@ def plain(value):
     if type(value).__name__ == "Image":
         return {"shape": list(value.permute(1, 2, 0).shape), "sum": int(value.sum())}
     return value.tolist() if isinstance(value, torch.Tensor) else value
-
-
-def node(kind, content):
-    return {"type": f"tensorflow_datasets.core.features.old.{kind}", "content": content}
-
-
-def tensor(dtype, shape, **more):
-    return node("Tensor", {"dtype": dtype, "shape": shape, **more})
-
-
-def make_folder(folder, features, splits, **info):
-    """`splits` has each split's records, shard by shard."""
-    for split, shards in splits.items():
-        for number, records in enumerate(shards):
-            write(
-                folder / f"toy-{split}.tfrecord-{number:05}-of-{len(shards):05}", records, index_dir=folder / ".other"
-            )
-    listed = [
-        {"name": split, "shardLengths": [str(len(records)) for records in shards]} for split, shards in splits.items()
-    ]
-    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": listed, **info}))
-    (folder / "features.json").write_text(json.dumps(node("FeaturesDict", features)))
-    return folder
 
 
 @pytest.fixture

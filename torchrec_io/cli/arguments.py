@@ -140,7 +140,7 @@ def make_parser() -> argparse.ArgumentParser:
     show("-n", "--count", type=_count, default=16)
     show("--image", metavar="FEATURE")
     show("--label", metavar="FEATURE")
-    show("--box-order", choices=["xyxy", "yxyx"])
+    show("--box-order", choices=["xyxy", "yxyx", "xywh", "cxcywh"])
     show("--overwrite", action="store_true", help="replace an existing file")
     index = add("index", "build indexes ahead of training").add_argument
     index("--beside", action="store_true", help="also put each index next to its shard, for other machines")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..images.recipe import ImagePlan
 from . import decoders, specs
+from .annotations import annotation_decoder
 from .image_decoders import FusedImageDecoder, FusedRawDecoder, ImageDecoder
 
 
-def decoder_for(spec: object, name: str, plan: ImagePlan | None = None) -> decoders.Decoder:
+def decoder_for(spec: object, name: str, by_name: Mapping[str, Any], plan: ImagePlan | None = None) -> decoders.Decoder:
     match spec:
         case decoders.Decoder():
             return spec
@@ -19,6 +23,8 @@ def decoder_for(spec: object, name: str, plan: ImagePlan | None = None) -> decod
             return decoders.StringsDecoder(spec, name, spec.shape)
         case specs.Image():
             return FusedImageDecoder(spec, name, plan) if plan else ImageDecoder(spec, name)
+        case specs.Annotation():
+            return annotation_decoder(spec, name, by_name)
         case specs.Raw():
             return FusedRawDecoder(spec, name, plan) if plan else decoders.RawDecoder(spec, name)
         case specs.TensorProto():

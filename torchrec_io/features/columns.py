@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +19,17 @@ class Pixels(np.ndarray):
     """Marks an array as an image."""
 
 
+class MaskPixels(np.ndarray):
+    """Marks an array as class numbers."""
+
+
+class Corners(NamedTuple):
+    """Boxes as rows of left, top, right and bottom, in pixels."""
+
+    values: Array
+    canvas: tuple[int, int]
+
+
 class ViewList(list[Any]):
     """The views of one image. Unlike other lists, it batches view by view."""
 
@@ -27,6 +38,7 @@ class Final(NamedTuple):
     """A result of the user's code, to be handed on as it is."""
 
     value: Any
+    lost_record: str = ""  # where the record is, if the code turned it into None
 
 
 class Dense(NamedTuple):
@@ -148,11 +160,15 @@ class Rule(NamedTuple):
     max_length: int | None = None
     ragged: str = "pad"
     inferred: bool = False  # no spec said whether lengths vary: stack equal ones, pad the others
+    as_list: bool = False
 
 
 class Rules(NamedTuple):
     by_path: Mapping[FeaturePath, Rule] = {}
     other: Rule = Rule()
+    as_tuple: tuple[FeaturePath, ...] = ()
+    has_annotations: bool = False  # so masks and boxes keep their types, wherever a transform puts them
+    on_uneven: Callable[[FeaturePath], None] | None = None  # is told of tensors that could not be stacked
 
     def at(self, path: FeaturePath) -> Rule:
         return self.by_path.get(path, self.other)

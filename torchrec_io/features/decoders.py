@@ -295,7 +295,7 @@ class RawDecoder(StringsDecoder):
         self.rule = _array_rule(spec, spec.shape)
         self.form, self.footprint = _array_form(spec, spec.shape), _array_footprint(spec, spec.shape, 1)
 
-    def _shape_of(self, row: int, size: int, stored: Sequence[Stored], context: Context) -> list[int]:
+    def shape_of(self, row: int, size: int, stored: Sequence[Stored]) -> list[int]:
         named = {}
         for name, column in zip(self._named, stored[1:], strict=True):
             if column.counts[row] < 0:
@@ -317,12 +317,12 @@ class RawDecoder(StringsDecoder):
             for string in np.flatnonzero(strings.sizes != math.prod(self._sizes) * numpy_dtype(self._dtype).itemsize)[
                 :1
             ]:
-                self._shape_of(int(rows[string]), int(strings.sizes[string]), stored, context)
+                self.shape_of(int(rows[string]), int(strings.sizes[string]), stored)
             return from_bytes(strings.joined(), self._dtype).reshape(len(rows), *self._sizes)
         return [
             from_bytes(np.array(data), self._dtype).reshape(shape)
             for row, data in zip(rows.tolist(), strings.views(), strict=True)
-            for shape in [self._shape_of(row, len(data), stored, context)]
+            for shape in [self.shape_of(row, len(data), stored)]
         ]
 
     def _join_steps(self, records: list[Any]) -> list[Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from .._util.arrays import Array
 from ..errors import FeatureError
 from ..formats.sniffing import image_format
+from ..images.boxes import extent_of, from_corners, to_corners
 from ..payloads.dtypes import bfloat16_to_float32, convert, name_of, numpy_dtype
 from ..payloads.stored import Key, Values
 from ..payloads.tensor_proto import encode_tensor
@@ -239,6 +240,37 @@ def _values_by_spec(spec: specs.StoredSpec, value: Any, out: dict[Key, Any]) -> 
         raise BadValueError("is of a type that a TensorProto cannot hold") from None
 
 
+def _encoded_mask(value: Any) -> bytes:
+    if isinstance(value, _BYTES) or is_pil_image(value):
+        return _encoded_image(value)
+    numbers = as_array(value)
+    numbers = numbers[0] if numbers.ndim == 3 and len(numbers) == 1 else numbers
+    if (
+        numbers.ndim != 2
+        or numbers.dtype.kind not in "biu"
+        or numbers.min(initial=0) < 0
+        or numbers.max(initial=0) > 65535
+    ):
+        raise BadValueError(f"is {numbers.dtype} of shape {numbers.shape}. A mask is a matrix of integers, 0 to 65,535")
+    return _encoded_image(numbers.astype(np.uint8 if numbers.max(initial=0) < 256 else np.uint16))
+
+
+def _box_lists(spec: specs.Boxes, value: Any, count: int) -> list[Array]:
+    """`value` is as reading gives it, or BoundingBoxes of another format."""
+    given, format = as_array(value), getattr(getattr(value, "format", None), "value", "XYXY")
+    if given.dtype.kind not in "iuf" or (given.size and given.shape[1:] != (4,)) or format not in specs.BOX_FORMATS:
+        raise BadValueError(f"is {given.dtype} of shape {given.shape}. Boxes are rows of left, top, right and bottom")
+    corners = to_corners(given.reshape(-1, 4).astype(np.float64), format)
+    if spec.normalized and given.size:
+        if not hasattr(value, "canvas_size"):
+            raise BadValueError(
+                "is to be stored normalized, so give it as tv_tensors.BoundingBoxes, which has a canvas"
+            )
+        corners = corners / extent_of(value.canvas_size)
+    boxes = from_corners(corners, spec.format).astype(np.float32)
+    return [boxes.ravel()] if count == 1 else list(np.ascontiguousarray(boxes.T))
+
+
 def _is_feature_list(value: Any) -> bool:
     """As reading with no schema gives one: a list of arrays, or of lists of bytes."""
 
@@ -257,6 +289,14 @@ def _entries(name: str, value: Any, spec: Any, out: dict[Key, Any]) -> list[tupl
             if _is_feature_list(value)
             else (Key(name), values_by_type(value))
         ]
+    if isinstance(spec, specs.Annotation):
+        keys = list(map(Key, spec.keys(name)))
+        if value is None:
+            return [(key, None) for key in keys]
+        if isinstance(spec, specs.Boxes):
+            return list(zip(keys, _box_lists(spec, value, len(keys)), strict=True))
+        assert isinstance(spec, specs.Mask)
+        return [(keys[0], list(map(_encoded_mask, value if spec.shape else [value])))]
     if not isinstance(spec, specs.StoredSpec):
         return []
     if isinstance(spec.key, tuple):
@@ -276,7 +316,7 @@ def stored_form(sample: Mapping[str, Any], spec_by_name: Mapping[str, Any]) -> d
     for name, spec in spec_by_name.items():
         if (
             name not in sample
-            and getattr(spec, "default", None) is specs.NO_DEFAULT
+            and (getattr(spec, "default", None) is specs.NO_DEFAULT or isinstance(spec, specs.Annotation))
             and not _is_dimension(spec.key or name, spec_by_name)
         ):
             raise FeatureError(

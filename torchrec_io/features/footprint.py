@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._util.trees import leaves_in
+
 
 class Footprint(NamedTuple):
     """What can be said before decoding."""
@@ -24,14 +26,15 @@ class Footprint(NamedTuple):
         return stored_bytes * (1 + self.growth) + self.fixed_bytes
 
 
+def _has_size(value: Any) -> bool:
+    """Lists of strings count as leaves, only so that they are not walked."""
+    is_strings = type(value) is list and bool(value) and isinstance(value[0], str | bytes)
+    return is_strings or hasattr(value, "nbytes") or hasattr(value, "getbands")
+
+
 def array_bytes_in(value: Any) -> int:
     """The bytes of the arrays, tensors and PIL images in nested data."""
-    if hasattr(value, "nbytes"):
-        return int(value.nbytes)
-    if isinstance(value, dict):
-        return sum(map(array_bytes_in, value.values()))
-    if isinstance(value, list) and value and isinstance(value[0], str | bytes):
-        return 0
-    if isinstance(value, list | tuple):
-        return sum(map(array_bytes_in, value))
-    return 4 * value.width * value.height if hasattr(value, "getbands") else 0
+    return sum(
+        4 * leaf.width * leaf.height if hasattr(leaf, "getbands") else int(getattr(leaf, "nbytes", 0))
+        for leaf in leaves_in(value, _has_size)
+    )

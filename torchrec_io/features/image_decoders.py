@@ -9,6 +9,7 @@ import numpy as np
 
 from .._util.arrays import Array
 from .._util.spans import Spans
+from .._util.trees import map_leaves
 from ..errors import RecordError
 from ..images.decoding import CHANNELS, DecodedImages, ImageMaker
 from ..images.recipe import Form, ImagePlan, Recipe
@@ -27,9 +28,7 @@ def note_bad_images(failures: dict[int, Exception], rows: Array, key: str, conte
 
 
 def _as_pixels(images: Any) -> Any:
-    if type(images) is list:
-        return list(map(_as_pixels, images))
-    return images.view(Pixels) if isinstance(images, np.ndarray) else images
+    return map_leaves(lambda array: array.view(Pixels), images, lambda value: isinstance(value, np.ndarray))
 
 
 def _column_of(decoded: DecodedImages, plan: ImagePlan) -> Column:

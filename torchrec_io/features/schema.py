@@ -27,6 +27,7 @@ from .parsing import (
     missing_error,
     row_error,
 )
+from .specs import Annotation
 
 
 def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:
@@ -67,13 +68,23 @@ class Schema:
 
 
 class SpecSchema(Schema):
-    def __init__(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> None:
+    def __init__(
+        self,
+        specs: Mapping[FeaturePath, Any],
+        fused: Mapping[FeaturePath, ImagePlan],
+        all_specs: Mapping[FeaturePath, Any] | None = None,
+    ) -> None:
+        """`all_specs` also has those that are not wanted, for annotations to find their image."""
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
-        self._decoders = {path: decoder_for(spec, "/".join(path), fused.get(path)) for path, spec in specs.items()}
+        by_name = {"/".join(path): spec for path, spec in (all_specs or specs).items()}
+        self._decoders = {
+            path: decoder_for(spec, "/".join(path), by_name, fused.get(path)) for path, spec in specs.items()
+        }
         self._settings, decoders = (dict(specs), dict(fused)), self._decoders.values()
         self._parser = Parser([field for decoder in decoders for field in decoder.fields])
-        self.rules = Rules({path: decoder.rule for path, decoder in self._decoders.items()})
+        rules = {path: decoder.rule for path, decoder in self._decoders.items()}
+        self.rules = Rules(rules, has_annotations=any(isinstance(spec, Annotation) for spec in specs.values()))
         self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
         self.footprint = Footprint.of_all(decoder.footprint for decoder in decoders)
         self.is_random = any(decoder.is_random for decoder in decoders)

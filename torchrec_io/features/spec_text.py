@@ -8,7 +8,7 @@ from typing import Any
 
 from . import specs
 
-_NAMES = ("Int64", "Float", "Bytes", "Text", "Image", "Raw", "TensorProto", "RecordNumber", "Valid")
+_NAMES = ("Int64", "Float", "Bytes", "Text", "Image", "Mask", "Boxes", "Raw", "TensorProto", "RecordNumber", "Valid")
 
 
 def parse_spec(text: str) -> specs.Spec:

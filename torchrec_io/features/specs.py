@@ -10,6 +10,7 @@ from typing import Any
 
 from ..payloads.dtypes import dtype_name
 
+BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH", "YXYX")
 IMAGE_MODES = ("RGB", "L", "RGBA", None)
 
 
@@ -155,6 +156,68 @@ class Image(StoredSpec):
         if len(self.shape) > 1:
             raise ValueError("An Image's shape counts frames, as in (None,), not pixels. Resize with a transform.")
         super().__post_init__()
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Annotation(Spec):
+    """It belongs to an image, and a record with no objects may leave it out."""
+
+    key: Any = None
+    image: str = "image"
+
+    def keys(self, name: str) -> tuple[str, ...]:
+        return self.key if isinstance(self.key, tuple) else (name if self.key is None else self.key,)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Mask(Annotation):
+    """A `tv_tensors.Mask` of class numbers, which torchvision's v2 transforms never interpolate.
+
+    It is uint8 of shape (height, width), or int32 if the file has 16 bits. Palette indexes are kept.
+
+    Args:
+        key: The stored name, if it differs from the sample's. It holds a PNG, or another image file.
+        shape: `(None,)` stacks one mask for each object. These batch as a list.
+        image: The feature whose size an empty stack has.
+
+    Example:
+        >>> features = {"image": rio.Image(), "mask": rio.Mask(key="image/segmentation/class/encoded")}
+    """
+
+    shape: Any = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str | None):
+            raise TypeError(f"key must be a string; got {self.key!r}.")
+        self._set("shape", tuple(self.shape) if isinstance(self.shape, list) else self.shape)
+        self._require("shape", ((), (None,)))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Boxes(Annotation):
+    """`tv_tensors.BoundingBoxes`: float32 rows of left, top, right and bottom, in pixels. They batch as a list.
+
+    Args:
+        key: One stored list with four numbers for each box, or four lists, in the order of `format`.
+        format: How they are stored: "XYXY", "XYWH", "CXCYWH", or TFDS's "YXYX".
+        normalized: Whether they are stored as fractions of the image's size.
+        image: The feature that they lie on.
+
+    Example:
+        >>> edges = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
+        >>> features = {"image": rio.Image(key="image/encoded"), "boxes": rio.Boxes(key=edges, normalized=True)}
+    """
+
+    format: str = "XYXY"
+    normalized: bool = False
+
+    def __post_init__(self) -> None:
+        self._set("format", str(getattr(self.format, "value", self.format)).upper())
+        self._require("format", BOX_FORMATS)
+        self._set("key", tuple(self.key) if isinstance(self.key, list) else self.key)
+        keys = self.keys("")
+        if not all(isinstance(key, str) for key in keys) or len(keys) not in (1, 4):
+            raise ValueError(f"The key of Boxes is one stored name, or a list of four; got {self.key!r}.")
 
 
 @dataclass(frozen=True, repr=False)

@@ -154,3 +154,13 @@ def render(image: Image, mode: str | None, view: list[int], bicubic: bool) -> Im
         image = image.crop((window_left, window_top, window_left + columns, window_top + rows))
     image = image.transpose(Transpose.FLIP_TOP_BOTTOM) if flip_rows else image
     return image.transpose(Transpose.FLIP_LEFT_RIGHT) if flip_columns else image
+
+
+def class_numbers(data: Buffer) -> Array:
+    """An HWC array of the numbers that the file holds."""
+    image: Any = open_image(data)
+    raw_mode = image.tile[0][3] if image.format == "PNG" and image.tile else image.mode
+    # Pillow stretches gray of fewer than 8 bits to 255.
+    stretch = {"1": 255, "L;2": 85, "L;4": 17}.get(raw_mode, 1)
+    numbers = as_stored(data).transpose(1, 2, 0)
+    return numbers.astype(np.int32) if numbers.dtype == np.uint16 else numbers // stretch

@@ -1,4 +1,4 @@
-"""Finds the image, the label and the boxes in a sample, to show them."""
+"""Finds the samples in whatever it is given, and the image in each, to show them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._util.arrays import Array
-from ..errors import FeatureError, ImageError, printable
+from ..errors import FeatureError, ImageError
 from ..features.encoding import as_array, is_array, is_pil_image
 from ..features.schema import SpecSchema, flatten
 from ..features.specs import Bytes, Image
@@ -26,14 +25,15 @@ from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
 from ..storage.files import find_file, read
+from .overlays import LABEL, box_label_name, in_words, is_boxes, is_mask, items_of, outlines_in, regions_in
 from .survey import Survey
 
 if TYPE_CHECKING:
     import PIL.Image
 
-_LABEL = re.compile(r"(^|/)(label|labels|class|target|category|breed|y|text|kind)$", re.IGNORECASE)
-_BOXES = re.compile(r"box(es)?($|/(encoded|raw)$)", re.IGNORECASE)
-_EDGES = ("xmin", "ymin", "xmax", "ymax")
+    from .grid import Tile
+
+_BOX_ORDERS = ("xyxy", "yxyx", "xywh", "cxcywh")
 
 
 def _samples_of_shards(shards: ShardSet, count: int) -> list[dict[str, Any]]:
@@ -66,20 +66,56 @@ def _saved_class_names(shards: ShardSet) -> Sequence[str]:
     return read(store.open(file)).decode(errors="replace").splitlines() if file else ()
 
 
-def _rows_of_batch(batch: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    columns = {
-        "/".join(path): column.values if hasattr(column, "lengths") else column for path, column in flatten(batch)
-    }
-    columns = {name: column for name, column in columns.items() if not hasattr(column, "offsets")}
-    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+def _axes(value: Any) -> int:
+    return getattr(value, "ndim", 0)
+
+
+def _is_batch(data: Any) -> bool:
+    """As against a list of samples."""
+    if isinstance(data, Mapping):
+        return True
+    if not isinstance(data, tuple | list) or not data:
+        return False
+    first = data[0]
+    if isinstance(first, tuple | list):  # images of several sizes, or views
+        return isinstance(data, tuple) and all(_axes(part) > 2 or is_pil_image(part) for part in first)
+    return _axes(first) == 4 and (isinstance(data, tuple) or any(_axes(part) != 4 for part in data))
+
+
+def _rows_of_batch(batch: Any) -> list[dict[str, Any]]:
+    columns = {name: column for name, column in _flat(batch).items() if not hasattr(column, "offsets")}
+    size = next((len(column) for column in columns.values() if _axes(column)), None)
+    for name, column in columns.items():
+        if hasattr(column, "lengths"):
+            columns[name] = [row[:length] for row, length in zip(column.values, column.lengths, strict=True)]
+        elif type(column).__name__ == "Mask":
+            columns[name] = [row.as_subclass(type(column)) for row in column]
+        elif isinstance(column, list) and all(_axes(view) == 4 and size in (None, len(view)) for view in column):
+            columns[name] = column[0]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _flat(sample: Any) -> dict[str, Any]:
     if isinstance(sample, tuple | list):
-        sample = dict(zip(("image", "label"), sample, strict=False))
+        paths = getattr(getattr(sample, "_rules", None), "as_tuple", None)  # which a dataset's own tuples know
+        names = map("/".join, paths) if paths else ["image", *(f"{place}/label" for place in range(1, len(sample)))]
+        sample = {name.removeprefix("1/"): value for name, value in zip(names, sample, strict=False)}
     return {
         "/".join(path): value for path, value in flatten(sample if isinstance(sample, Mapping) else {"image": sample})
     }
+
+
+def _first_samples(data: Any, count: int) -> Iterable[Any]:
+    """Without moving a loader's or a stream's epoch."""
+    if hasattr(data, "peek"):
+        data = data.peek()
+    elif hasattr(data, "collate_fn"):  # a stock loader
+        data = data.dataset
+    if hasattr(data, "_first_samples"):
+        return data._first_samples(count)
+    if isinstance(data, tuple) and data and not _is_batch(data) and len(set(map(_axes, data))) > 1:
+        return [data]  # one sample
+    return itertools.islice(_rows_of_batch(data) if _is_batch(data) else data, count)
 
 
 def _picture(value: Any, name: str, asked: bool) -> PIL.Image.Image | None:
@@ -94,7 +130,7 @@ def _picture(value: Any, name: str, asked: bool) -> PIL.Image.Image | None:
             raise ImageError(f"{name!r} {error}. `torchrec-io verify --images` names the record.") from None
     if is_pil_image(value):
         return value.convert("RGB")
-    if not is_array(value) or _BOXES.search(name) or not (pixels := as_array(value)).size:
+    if not is_array(value) or is_boxes(name, value) or not (pixels := as_array(value)).size:
         return None
     pixels = pixels[0] if pixels.ndim == 4 else pixels
     if pixels.ndim == 1 and (asked or re.search("im(a)?g|pixel|^x$", name, re.IGNORECASE)):
@@ -104,30 +140,36 @@ def _picture(value: Any, name: str, asked: bool) -> PIL.Image.Image | None:
     return picture_of(pixels) if pixels.ndim in (2, 3) else None
 
 
-def _caption(sample: Mapping[str, Any], label: str | None, class_names: Sequence[str]) -> str:
-    value: Any = sample[label] if label else next((value for name, value in sample.items() if _LABEL.search(name)), [])
-    items = np.ravel(as_array(value) if is_array(value) else np.array(value, object)).tolist()[:8]
-    words = [
-        class_names[int(item)] if isinstance(item, int | float) and item in range(len(class_names)) else item
-        for item in items
-    ]
-    return printable(", ".join(f"{word:g}" if isinstance(word, float) else str(word) for word in words))
+def _tile(
+    sample: Mapping[str, Any],
+    image: str | None,
+    label: str | None,
+    box_order: str | None,
+    names_of: Callable[[str | None], Sequence[str]],
+) -> Tile:
+    from .grid import Tile
 
+    if unknown := [name for name in (image, label) if name is not None and name not in sample]:
+        raise FeatureError(f"There is no feature {unknown[0]!r} among {list(sample)}.")
 
-def _boxes(sample: Mapping[str, Any], picture: PIL.Image.Image, order: str | None) -> Array:
-    edges: list[Any] = [
-        next((as_array(value) for name, value in sample.items() if name.endswith(edge)), None) for edge in _EDGES
-    ]
-    boxes = np.zeros((0, 4))
-    if all(edge is not None and edge.size == np.size(edges[0]) for edge in edges):
-        boxes = np.stack([np.ravel(edge) for edge in edges], axis=1)
-    for name, value in sample.items():
-        if _BOXES.search(name) and is_array(value) and (array := as_array(value)).size % 4 == 0:
-            boxes = array.reshape(-1, 4)
-            boxes = (
-                boxes[:, [1, 0, 3, 2]] if (order or ("yxyx" if name.endswith("bbox") else "xyxy")) == "yxyx" else boxes
-            )
-    return boxes / (picture.size * 2) if boxes.max(initial=0) > 1.5 else boxes
+    def unlikeliness(name: str) -> tuple[bool, bool]:
+        return is_mask(name, sample[name]), not re.search("im(a)?g", name, re.IGNORECASE)
+
+    for picture_name in [image] if image else sorted(sample, key=unlikeliness):
+        if picture := _picture(sample[picture_name], picture_name, bool(image)):
+            break
+    else:
+        raise FeatureError(
+            f"Found no image among {list(sample)}. Name it with image= (--image); raw pixels need a shape."
+        )
+    polygons, classes = outlines_in(sample, picture.size, box_order)
+    labels = {name: value for name, value in sample.items() if not is_mask(name, value) and not is_boxes(name, value)}
+    box_label = box_label_name(labels, len(polygons)) if len(polygons) else None
+    if label is None:
+        label = box_label or next(filter(LABEL.search, labels), None)
+    caption = in_words((classes or (items_of(sample[label]) if label else []))[:8], names_of(label))
+    box_names = in_words(classes or (items_of(sample[box_label]) if box_label else []), names_of(box_label))
+    return Tile(picture, ", ".join(caption), polygons, box_names, regions_in(sample, picture_name))
 
 
 def show(
@@ -141,35 +183,44 @@ def show(
     columns: int | None = None,
     size: int = 160,
 ) -> PIL.Image.Image:
-    """A labelled grid of the first images of a source, a dataset, a batch or a list of samples. Notebooks display it.
+    """A labelled grid of the first images, with their boxes and masks. Notebooks display it. It moves no epoch.
 
-    `image` and `label` name the features, where the guess is wrong. Boxes are drawn from a feature with "box" in its
-    name: as "yxyx" if it ends in "bbox", like TFDS's, else as "xyxy", unless `box_order` says which.
+    Args:
+        data: A source, a dataset, a loader, a batch or a list of samples. A RecordLoader shows its next first batch.
+        count: The most images to show.
+        image: The feature to draw, where the guess is wrong.
+        label: The feature for the caption, where the guess is wrong.
+        class_names: For class numbers. A TFDS dataset has its own.
+        box_order: Of plain numbers in a feature named like "boxes": "xyxy", "yxyx", "xywh" or "cxcywh". By default
+            it is "yxyx" if the name ends in "bbox", like TFDS's, else "xyxy".
+        columns: Of the grid.
+        size: The side of each cell, in pixels.
+
+    Example:
+        >>> rio.show(loader).save("batch.png")
     """
-    from .grid import Tile, draw_grid
+    from .grid import draw_grid
 
-    if count < 1 or size < 1 or box_order not in (None, "xyxy", "yxyx"):
+    if count < 1 or size < 1 or box_order not in (None, *_BOX_ORDERS):
         raise ValueError(
-            f"count and size must be positive, and box_order 'xyxy' or 'yxyx'; got {count}, {size} and {box_order!r}."
+            f"count and size must be positive, and box_order one of {_BOX_ORDERS}; "
+            f"got {count}, {size} and {box_order!r}."
         )
-    samples: Iterable[Any] = _rows_of_batch(data) if isinstance(data, Mapping) else data
     if isinstance(data, str | os.PathLike) or (
         isinstance(data, list) and all(isinstance(path, str | os.PathLike) for path in data)
     ):
         data = ShardSet.open(data, hide_bookkeeping=True)
+    samples: Iterable[Any]
     if isinstance(data, ShardSet):
         samples, class_names = _samples_of_shards(data, count), class_names or _saved_class_names(data)
-    tiles = []
-    for sample in map(_flat, itertools.islice(samples, count)):
-        if unknown := [name for name in (image, label) if name is not None and name not in sample]:
-            raise FeatureError(f"There is no feature {unknown[0]!r} among {list(sample)}.")
-        names = [image] if image else sorted(sample, key=lambda name: not re.search("im(a)?g", name, re.IGNORECASE))
-        if (picture := next(filter(None, (_picture(sample[name], name, bool(image)) for name in names)), None)) is None:
-            raise FeatureError(
-                f"Found no image among {list(sample)}. Name it with image= (--image); raw pixels need a shape."
-            )
-        known = class_names or getattr(data, "class_names", {}).get(label or "label", ())
-        tiles.append(Tile(picture, _caption(sample, label, known), _boxes(sample, picture, box_order)))
+    else:
+        samples = _first_samples(data, count)
+    own_names = getattr(getattr(data, "dataset", data), "class_names", {})
+
+    def names_of(feature: str | None) -> Sequence[str]:
+        return class_names or own_names.get(feature, ())
+
+    tiles = [_tile(_flat(sample), image, label, box_order, names_of) for sample in samples]
     if not tiles:
         raise FeatureError("There are no records to show.")
     return draw_grid(tiles, columns, size)

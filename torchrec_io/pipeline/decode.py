@@ -88,8 +88,7 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
     key = derive_key(Use.REPLACEMENT, source.options.seed, record.epoch, int(record.numbers[0]))
     draws = random_bits(key, np.arange(_REPLACEMENT_TRIES)) % np.uint64(len(source.selection))
     for index in dict.fromkeys(draws.tolist()):
-        numbers = source.selection.at(np.array([index]))
-        seeds = source.seeds(record.epoch, numbers)
+        numbers, seeds = source.numbers_and_seeds(record.epoch, np.array([index]))
         request = Request(record.source, record.epoch, numbers, np.zeros(1, bool), seeds, np.array([loss.row]))
         part, losses = _decode_request(source, request, None, clock)
         if not losses:

@@ -39,11 +39,9 @@ def read_records(source: Source, numbers: Array, seeds: Array) -> Columns:
 class Driver:
     """The threads of one pass. Use it in a `with` block, which ends them."""
 
-    def __init__(
-        self, sources: Sequence[Source], threads: int, clock: Clock, initializer: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, sources: Sequence[Source], threads: int, clock: Clock) -> None:
         self._sources, self._threads, self._clock = sources, threads, clock
-        self._compute = ThreadPoolExecutor(threads, "torchrec_io", initializer) if threads else None
+        self._compute = ThreadPoolExecutor(threads, "torchrec_io") if threads else None
         self._network = ThreadPoolExecutor(REMOTE_THREADS, "torchrec_io-network")  # starts threads only when used
 
     def __enter__(self) -> Driver:

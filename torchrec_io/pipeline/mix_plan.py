@@ -94,9 +94,10 @@ class _DealtTurns:
         requests = []
         for number, group in groups:
             epoch = pass_epoch(self._plan.seed, self._cursor.epoch, self._index, number)
-            numbers = source.selection.at(global_indexes(order, epoch, positions[group] - number * order.size))
+            indexes = global_indexes(order, epoch, positions[group] - number * order.size)
+            numbers, seeds = source.numbers_and_seeds(epoch, indexes)
             valid = np.ones(len(numbers), bool)
-            requests.append(Request(self._index, epoch, numbers, valid, source.seeds(epoch, numbers), rows[group]))
+            requests.append(Request(self._index, epoch, numbers, valid, seeds, rows[group]))
         return requests
 
 

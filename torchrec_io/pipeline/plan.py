@@ -33,8 +33,16 @@ class Plan:
 
     @property
     def rules(self) -> Rules:
-        by_path = {path: rule for source in self.sources for path, rule in source.schema.rules.by_path.items()}
-        return Rules(by_path, self.sources[0].schema.rules.other)
+        each = [source.rules for source in self.sources]
+        return each[0]._replace(
+            by_path={path: rule for rules in each for path, rule in rules.by_path.items()},
+            has_annotations=any(rules.has_annotations for rules in each),
+            on_uneven=next((rules.on_uneven for rules in each if rules.on_uneven), None),
+        )
+
+    @property
+    def is_endless(self) -> bool:
+        return self.length(self.start(0), Placement(0, 1)) is None
 
     def with_sources(self, sources: Sequence[Source]) -> Plan:
         """They must have the same records and order."""
@@ -93,8 +101,8 @@ class _GlobalPlanner:
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
         indexes, valid = self._share.slots(positions)
-        numbers = self._source.selection.at(indexes)
-        return [Request(self._index, self._epoch, numbers, valid, self._source.seeds(self._epoch, numbers), rows)]
+        numbers, seeds = self._source.numbers_and_seeds(self._epoch, indexes)
+        return [Request(self._index, self._epoch, numbers, valid, seeds, rows)]
 
 
 class _BlockPlanner:
@@ -111,11 +119,11 @@ class _BlockPlanner:
             if self._wanted:
                 kept = self._wanted(positions)
                 positions, indexes = positions[kept], indexes[kept]
-            numbers = source.block_selection.at(indexes)
+            numbers, repeats = source.block_selection.at(indexes), source.block_selection.repeats_at(indexes)
             most_bytes = usual_bytes * 5 // 4
             fits = 0 < len(numbers) * (source.records.largest_size or 1 << 62) <= most_bytes
             for part in [slice(None)] if fits else split_by_size(source.records.sizes(numbers), most_bytes):
-                yield Window(positions[part], numbers[part], valid)
+                yield Window(positions[part], numbers[part], None if repeats is None else repeats[part], valid)
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
         if self._upcoming is None:
@@ -138,6 +146,7 @@ class _BlockPlanner:
         has_gaps = last - first >= len(window.positions)
         window_rows = window.positions.searchsorted(positions) if has_gaps else positions - first
         numbers = window.numbers[window_rows]
-        valid, seeds = np.full(len(numbers), window.valid), self._source.seeds(self._epoch, numbers)
+        repeats = None if window.repeats is None else window.repeats[window_rows]
+        valid, seeds = np.full(len(numbers), window.valid), self._source.seeds(self._epoch, numbers, repeats)
         in_window = WindowRows(window, window_rows, self._following)
         return Request(self._index, self._epoch, numbers, valid, seeds, rows, in_window)

@@ -17,6 +17,7 @@ class Window:
 
     positions: Array
     numbers: Array
+    repeats: Array | None
     valid: bool
 
 

@@ -6,8 +6,10 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from .._util.arrays import Array
-from ..features.columns import Columns, FeaturePath
+from ..features.columns import Columns, FeaturePath, Rules
 from ..features.footprint import Footprint
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
@@ -15,13 +17,17 @@ from ..order.shares import DEFAULT_WINDOW_BYTES, Order
 from ..order.state import SourceIdentity
 from ..records.protocol import Records
 from ..records.selection import Selection
+from .findings import Findings
 
 
 class Transform(Protocol):
     """The user's code. It draws from generators that the whole process shares, so it never runs on our threads."""
 
+    findings: Findings
+
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
     def may_change(self, path: FeaturePath) -> bool: ...
+    def note_uneven(self, path: FeaturePath) -> None: ...
 
 
 class OrderOptions(NamedTuple):
@@ -47,6 +53,17 @@ class Source:
     transform: Transform | None = None
     options: OrderOptions = OrderOptions()  # noqa: RUF009
     errors: ErrorPolicy = ErrorPolicy()  # noqa: RUF009
+    as_tuple: tuple[FeaturePath, ...] = ()
+
+    @functools.cached_property
+    def rules(self) -> Rules:
+        on_uneven = self.transform.note_uneven if self.transform else None
+        return self.schema.rules._replace(as_tuple=self.as_tuple, on_uneven=on_uneven)
+
+    @property
+    def is_random(self) -> bool:
+        """As far as it has shown."""
+        return self.options.shuffle or self.schema.is_random or bool(self.transform and self.transform.findings.draws)
 
     @property
     def mean_record_bytes(self) -> int:
@@ -87,6 +104,11 @@ class Source:
         largest = self.records.largest_size
         return largest is not None and largest <= 2 * self.mean_record_bytes
 
-    def seeds(self, epoch: int, numbers: Array) -> Array:
-        """For each record's augmentation."""
-        return random_bits(derive_key(Use.AUGMENTATION, self.options.seed, epoch), numbers)
+    def seeds(self, epoch: int, numbers: Array, repeats: Array | None) -> Array:
+        """For each record's augmentation. `repeats` says how often it was selected before."""
+        seeds = random_bits(derive_key(Use.AUGMENTATION, self.options.seed, epoch), numbers)
+        return seeds if repeats is None else np.where(repeats > 0, random_bits(seeds, repeats), seeds)
+
+    def numbers_and_seeds(self, epoch: int, indexes: Array) -> tuple[Array, Array]:
+        numbers = self.selection.at(indexes)
+        return numbers, self.seeds(epoch, numbers, self.selection.repeats_at(indexes))

@@ -1,24 +1,24 @@
-"""What both datasets offer: `num_records`, `shards`, `column`, `select` and `collate`."""
+"""What both datasets offer: `num_records`, `shards`, `transform`, `column`, `select` and `collate`."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar, overload
 
 from .._util.arrays import Array, offsets_of
-from .._util.threads import ordered_map, usable_cores
-from ..errors import plural
-from ..features.columns import Dense, Pixels, Rules
-from ..features.schema import SpecSchema
+from ..errors import CorruptRecordError, FeatureError, plural, printable
+from ..features.annotations import IntegerBoxes
+from ..features.columns import FeaturePath, Rules
+from ..features.schema import Schema
+from ..features.specs import Boxes, Int64, Mask
 from ..inspection.survey import first_kind
-from ..payloads.dtypes import bfloat16_to_float32, name_of
-from ..pipeline.driver import read_records
+from ..inspection.whole_columns import read_whole_columns
 from ..pipeline.source import Source
 from ..records.patterns import Paths
-from ..records.reads import in_parts
 from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
@@ -28,6 +28,7 @@ from .epoch_state import HasEpochStates
 from .transforms import Work, specs_in
 
 Self = TypeVar("Self", bound="DatasetBase")
+_MOST_FEATURES_SHOWN = 8
 
 
 class Shard(NamedTuple):
@@ -52,6 +53,7 @@ class DatasetBase(Collating, HasEpochStates):
         paths: Paths | ShardSet,
         features: Any,
         transform: Any,
+        as_tuple: Sequence[str] | None,
         *,
         seeded: bool,
         **options: Any,
@@ -60,16 +62,57 @@ class DatasetBase(Collating, HasEpochStates):
             paths = ShardSet.open(paths, hide_bookkeeping=not callable(features), **options)
         self._shard_set = paths
         records = ShardRecords(paths)
-        self._work = Work(records, features, transform, seeded=seeded)
-        schema, user_code, _ = self._work.division()
-        self._source = Source(records, Selection(range(len(records))), schema, user_code)
+        self._work = Work(records, features, transform, as_tuple, seeded, _fitted(specs_in(features), paths))
+        self._source = self._work.applied_to(Source(records, Selection(range(len(records))), Schema()))
 
     def __repr__(self) -> str:
         size = f"{plural(self.num_records, 'record')} in {plural(len(self._shard_set.files), 'shard')}"
-        return "\n  ".join([f"{type(self).__name__} of {size}", *self._work.account()])
+        files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]
+        lines = [f"{type(self).__name__} of {size}, from {' '.join(files)}", *self._settings(), *self._work.account()]
+        return "\n  ".join(lines)
+
+    def _settings(self) -> list[str]:
+        features, as_tuple = self._work.features, self._work.as_tuple
+        specs = [f"{'/'.join(path)}: {spec!r}" for path, spec in specs_in(features).items()]
+        if len(specs) > _MOST_FEATURES_SHOWN:
+            specs[_MOST_FEATURES_SHOWN:] = [f"and {len(specs) - _MOST_FEATURES_SHOWN} more"]
+        described = ", ".join(specs) or (
+            "all, as stored" if features is None else getattr(features, "__name__", "parsed")
+        )
+        return [printable(f"features: {described}"), *([f"as_tuple: {tuple(as_tuple)}"] if as_tuple else [])]
+
+    def _works(self) -> Sequence[Work]:
+        return (self._work,)
+
+    def _own_or_given(self, name: str) -> Any:
+        """A subclass may have an attribute of its own by that name."""
+        return vars(self)[name] if name in vars(self) else getattr(self._work, name)
 
     def _rules(self) -> Rules:
-        return self._source.schema.rules
+        return self._source.rules
+
+    @property
+    def features(self) -> Any:
+        """As they were given."""
+        return self._own_or_given("features")
+
+    @features.setter
+    def features(self, features: Any) -> None:
+        if type(self).__module__.startswith(__package__):
+            raise AttributeError("A dataset's features cannot be changed. Make another dataset; its index is cached.")
+        vars(self)["features"] = features  # a subclass's own attribute
+
+    @property
+    def transform(self) -> Any:
+        """As it was given. A new one takes effect from the next pass or index, also in persistent workers."""
+        return self._own_or_given("transform")
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        if "transform" in vars(self) or "_work" not in vars(self) or _keeps_its_own(self, sys._getframe(1)):
+            vars(self)["transform"] = transform
+        else:
+            self._work.set_transform(transform)
 
     @property
     def num_records(self) -> int:
@@ -85,46 +128,53 @@ class DatasetBase(Collating, HasEpochStates):
     def select(self: Self, records: Any) -> Self:
         """A view of some records, given as numbers within this dataset, a slice, or a mask of booleans."""
         view = shallow_copy(self)
+        view._work = self._work.copy()
         view._source = dataclasses.replace(self._source, selection=self._source.selection.select(records))
         return view
 
-    def column(self, name: str) -> Array:
+    @overload
+    def column(self, name: str) -> Array: ...
+    @overload
+    def column(self, name: list[str] | tuple[str, ...]) -> dict[str, Array]: ...
+    def column(self, name: str | Sequence[str]) -> Array | dict[str, Array]:
         """One feature of every record, untransformed, as a NumPy array. It decodes nothing else.
 
         Text, bytes and values of differing shapes give an array of objects.
+
+        Args:
+            name: A feature, or a list of them for a dict of arrays from one pass.
+
+        Example:
+            >>> rare = dataset.select(dataset.column("label") == 7)
         """
-        selection = self._source.selection
-        spec = {"/".join(path): spec for path, spec in specs_in(self._work.features).items()}.get(name)
-        schema = SpecSchema({(name,): spec or first_kind(self._shard_set, selection.numbers, name)}, {})
-        source = Source(self._source.records, selection, schema)
-
-        def read(numbers: Array) -> Array:
-            column = read_records(source, numbers, numbers.astype(np.uint64)).by_path[name,]
-            if not isinstance(column, Dense):
-                rows = (_unmarked(column.row(row)) for row in range(len(numbers)))
-                return np.fromiter(rows, object, len(numbers))
-            return bfloat16_to_float32(column.array) if name_of(column.array) == "bfloat16" else _unmarked(column.array)
-
-        # In stored order, so that compressed shards are inflated once whatever the selection's order.
-        ordered, places = selection.sorted_with_places()
-        groups = in_parts(self._shard_set, ordered.numbers) if len(selection) else [np.zeros(0, np.int64)]
-        parts = list(ordered_map(read, groups, usable_cores()))
-        if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
-            parts = [np.fromiter(part, object, len(part)) for part in parts]
-        values = np.concatenate(parts) if spec else _simplest(np.concatenate(parts))
-        return values if places is None else values[places]
+        names = [name] if isinstance(name, str) else list(name)
+        columns = read_whole_columns(self._shard_set, self._source, self._work.found_specs, names)
+        return columns[name] if isinstance(name, str) else columns
 
 
-def _unmarked(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(_unmarked, value))
-    return np.asarray(value) if isinstance(value, Pixels) else value
+def _keeps_its_own(dataset: DatasetBase, caller: FrameType) -> bool:
+    """Whether a subclass that makes its own samples is storing its own argument. It would be applied twice."""
+    if caller.f_code.co_name != "__init__" or caller.f_locals.get("self") is not dataset:
+        return False
+    methods = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__", "__iter__", "collate"))
+    return any(not method.__module__.startswith((__package__, "torch.")) for method in methods if method)
 
 
-def _simplest(rows: Array) -> Array:
-    """Single values as a flat array, and lists of one length as a matrix."""
-    if rows.dtype != object or len(lengths := set(map(len, rows))) != 1:
-        return rows
-    if isinstance(rows[0], list):
-        return np.fromiter((row[0] for row in rows), object, len(rows)) if lengths == {1} else rows
-    return np.concatenate(list(rows)) if lengths == {1} else np.stack(list(rows))
+def _fitted(specs: Mapping[FeaturePath, Any], shards: ShardSet) -> dict[FeaturePath, Any]:
+    """Records with no objects may lack an annotation, so a misspelt key has to be caught here."""
+    fitted = dict(specs)
+    for path, spec in specs.items():
+        if not (isinstance(spec, Boxes) or (isinstance(spec, Mask) and spec.shape)):
+            continue
+        try:
+            stored = first_kind(shards, range(shards.num_records), spec.keys("/".join(path))[0])
+        except CorruptRecordError:
+            continue  # reading reports it, or skips it
+        except FeatureError as error:
+            holdings = str(error).partition("\n")[2]
+            problem = f"None of the first records has the key of {'/'.join(path)!r}, so they have no objects."
+            warnings.warn(f"{problem} If they should, correct key=.\n{holdings}", stacklevel=4)
+            continue
+        if isinstance(spec, Boxes) and isinstance(stored, Int64):
+            fitted[path] = IntegerBoxes(**vars(spec))
+    return fitted

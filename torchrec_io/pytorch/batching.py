@@ -11,9 +11,9 @@ from ..pipeline.assemble import Batch, assemble, cut_into_batches
 from ..pipeline.clock import USER_CODE, Clock
 from ..pipeline.decode import DecodedJob, decode_job
 from ..pipeline.fetch import FetchingJob
+from ..pipeline.findings import Findings
 from ..pipeline.plan import Plan
 from .collation import collate_columns, collate_nothing
-from .devices import pinned
 from .randomness import generators_preserved, seed_generators
 from .samples import sample_at, samples_of
 
@@ -26,9 +26,10 @@ class BatchMaker:
         plan: Plan,
         collate_fn: Callable[[list[Any]], Any] | None,
         batch_transform: Callable[[Any], Any] | None,
-        pin: bool,
     ) -> None:
-        self._sources, self._rules, self._pin = plan.sources, plan.rules, pin
+        self._sources, self._rules = plan.sources, plan.rules
+        if batch_transform is not None:  # it may well pad them
+            self._rules = self._rules._replace(on_uneven=None)
         self._collate_fn, self._batch_transform = collate_fn, batch_transform
         self._transforms_samples = any(source.transform for source in plan.sources)
         self._transforms_batches = collate_fn is not None or batch_transform is not None
@@ -50,7 +51,7 @@ class BatchMaker:
             batches = cut_into_batches(samples, decoded)
             if self._collate_fn is None:
                 batches = [self._collated(batch) if batch.is_kept else batch for batch in batches]
-        return batches if self._transforms_batches else [self._pinned(batch, clock) for batch in batches]
+        return batches
 
     def _collated(self, batch: Batch) -> Batch:
         if batch.size:
@@ -66,10 +67,7 @@ class BatchMaker:
                 content = self._collate_fn(samples_of(content, self._rules) if batch.size else [])
             if self._batch_transform is not None:
                 content = self._batch_transform(content)
-        return self._pinned(batch._replace(content=content), clock)
+        return batch._replace(content=content)
 
-    def _pinned(self, batch: Batch, clock: Clock) -> Batch:
-        if not self._pin:
-            return batch
-        with clock.timing("deliver"):
-            return batch._replace(content=pinned(batch.content))
+    def findings(self) -> list[Findings]:
+        return [source.transform.findings for source in self._sources if source.transform]

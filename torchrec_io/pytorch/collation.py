@@ -9,57 +9,49 @@ import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .._util.arrays import Array, offsets_of
-from .._util.recycling import empty_array
 from ..errors import FeatureError
-from ..features.columns import Column, Columns, Dense, FeaturePath, Jagged, Rule, Rules, ViewList, Zipped, concat, nest
+from ..features.columns import (
+    Column,
+    Columns,
+    Dense,
+    FeaturePath,
+    Final,
+    Jagged,
+    Rules,
+    ViewList,
+    Zipped,
+    concat,
+    nest,
+)
 from .handover import ready_to_send
-from .samples import Sample, as_bits, rules_of, sample_at, to_tensor, to_torch
+from .padding import Padded, Ragged, variable_lengths
+from .samples import Sample, TupleSample, feature_at, is_tv_tensor, rules_of, sample_at, to_tensor, to_torch
 
 
-class Padded(NamedTuple):
-    """Variable-length values, padded to the longest or to `max_length`, with each one's length."""
-
-    values: torch.Tensor
-    lengths: torch.Tensor
-
-
-class Ragged(NamedTuple):
-    """Variable-length values end to end. Sample i is `values[offsets[i] : offsets[i + 1]]`."""
-
-    values: torch.Tensor
-    offsets: torch.Tensor
+def _collate_annotations(tensors: list[torch.Tensor]) -> Any:
+    first = tensors[0]
+    if is_tv_tensor(first, "Mask") and all(tensor.ndim == 2 and tensor.shape == first.shape for tensor in tensors):
+        return torch.stack(tensors).as_subclass(type(first))
+    return tensors
 
 
-def _variable(values: torch.Tensor, lengths: Array, rule: Rule, axis: int = 0) -> Padded | Ragged:
-    """`values` holds the samples end to end along its first axis, which belongs at `axis`."""
-    if rule.max_length is not None and lengths.max(initial=0) > rule.max_length:
-        within = np.arange(len(values)) - np.repeat(offsets_of(lengths)[:-1], lengths)
-        values, lengths = values[torch.from_numpy(within < rule.max_length)], np.minimum(lengths, rule.max_length)
-    if rule.ragged == "offsets":
-        return Ragged(values.movedim(0, axis).contiguous(), torch.from_numpy(offsets_of(lengths)))
-    width = int(lengths.max(initial=0)) if rule.max_length is None else rule.max_length
-    shape = (len(lengths), width, *values.shape[1:])
-    if len(values) == len(lengths) * width:
-        padded = values.reshape(shape)
-    else:
-        # NumPy copies on this thread alone, where torch would start a team of its own beside each of ours.
-        items = as_bits(values)
-        cells = empty_array(shape, items.dtype)
-        cells[...] = as_bits(torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu"))[0]
-        cells[np.arange(width) < lengths[:, None]] = items
-        padded = torch.from_numpy(cells).view(values.dtype)
-    return Padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)))
+def _differ_in_length(tensors: list[torch.Tensor]) -> bool:
+    if len({tensor.ndim for tensor in tensors}) > 1:
+        return False
+    return sum(len(set(sizes)) > 1 for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)) == 1
 
 
-def _collate_tensors(tensors: list[torch.Tensor], rule: Rule) -> Any:
+def _collate_tensors(tensors: list[torch.Tensor], rules: Rules, path: FeaturePath) -> Any:
+    if rules.has_annotations and is_tv_tensor(tensors[0], "Mask", "BoundingBoxes"):
+        return _collate_annotations(tensors)
+    rule, are_images = rules.at(path), is_tv_tensor(tensors[0])
     tensors = [tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor) for tensor in tensors]
     first, axis = tensors[0], rule.variable_axis
     alike = all(tensor.shape == first.shape for tensor in tensors)
@@ -70,7 +62,9 @@ def _collate_tensors(tensors: list[torch.Tensor], rule: Rule) -> Any:
     if axis is not None and all(tensor.ndim > axis for tensor in tensors):
         moved = [tensor.movedim(axis, 0) for tensor in tensors]
         if all(tensor.shape[1:] == moved[0].shape[1:] for tensor in moved):
-            return _variable(torch.cat(moved), np.array([len(tensor) for tensor in moved]), rule, axis)
+            return variable_lengths(torch.cat(moved), np.array([len(tensor) for tensor in moved]), rule, axis)
+    if not alike and rules.on_uneven and not are_images and _differ_in_length(tensors):
+        rules.on_uneven(path)
     return torch.stack(tensors) if alike else tensors
 
 
@@ -85,15 +79,26 @@ def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: Fea
     return {name: _collate_values([sample.get(name, []) for sample in samples], rules, (*path, name)) for name in names}
 
 
+def _dropped(record: str) -> FeatureError:
+    return FeatureError(
+        f"The transform returned None for {record}. If it lacks a `return`, add one. To leave records out, choose "
+        "the others with dataset.select(), which keeps the steps of all ranks equal."
+    )
+
+
 def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
     rule, first = rules.at(path), values[0]
+    if rule.as_list:
+        return values
+    if not path and any(value is None for value in values):
+        raise _dropped("a record")
     model = next((value for value in values if isinstance(value, torch.Tensor)), None) if rule.inferred else None
     if model is not None:
         values = [model.new_empty(0) if type(value) is list and not value else value for value in values]  # nulls
     if all(isinstance(value, torch.Tensor) for value in values):
-        return _collate_tensors(values, rule)
+        return _collate_tensors(values, rules, path)
     if all(isinstance(value, np.ndarray) and value.dtype.kind in "biufc" for value in values):
-        return _collate_tensors([torch.from_numpy(np.array(value)) for value in values], rule)
+        return _collate_tensors([torch.from_numpy(np.array(value)) for value in values], rules, path)
     if all(isinstance(value, Mapping) for value in values):
         return _collate_dicts(values, rules, path)
     if all(isinstance(value, numbers.Number | np.bool_) for value in values):
@@ -111,21 +116,33 @@ def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     if isinstance(column, Zipped):
         return [_collate_column(view, rules, (*path, "")) for view in column.views]
     if not isinstance(column, Jagged):
+        for item in column.items:
+            if type(item) is Final and item.lost_record:
+                raise _dropped(item.lost_record)
         return _collate_values(to_torch(column.items), rules, path)
     lengths, rule = np.diff(column.offsets), rules.at(path)
     if rule.inferred and (lengths == lengths[0]).all():
         return to_tensor(column.values.reshape(len(lengths), lengths[0]))
-    return _variable(to_tensor(column.values), lengths, rule)
+    return variable_lengths(to_tensor(column.values), lengths, rule)
 
 
 def collate_columns(columns: Columns, rules: Rules) -> Any:
     """The batch shares their memory, so these rows must not be handed out again."""
-    return nest({path: _collate_column(column, rules, path) for path, column in columns.by_path.items()})
+    batch = nest({path: _collate_column(column, rules, path) for path, column in columns.by_path.items()})
+    return tuple(feature_at(batch, path) for path in rules.as_tuple) if rules.as_tuple else batch
+
+
+def _collate_samples(samples: list[Any], rules: Rules) -> Any:
+    paths = rules.as_tuple
+    if paths and all(isinstance(sample, tuple) and len(sample) == len(paths) for sample in samples):
+        by_feature = zip(paths, zip(*samples, strict=True), strict=True)
+        return tuple(_collate_values(list(values), rules, path) for path, values in by_feature)
+    return _collate_values(samples, rules, ())
 
 
 def collate_nothing(example: Any, rules: Rules) -> Any:
     """The batch of no samples of this kind."""
-    return _emptied(_collate_values([example], rules, ()), example)
+    return _emptied(_collate_samples([example], rules), example)
 
 
 def _emptied(batch: Any, sample: Any) -> Any:
@@ -138,7 +155,7 @@ def _emptied(batch: Any, sample: Any) -> Any:
     if isinstance(batch, torch.Tensor) or (len(batch) == 1 and batch[0] is sample):
         return batch[:0]
     parts = list(map(_emptied, batch, sample))
-    return type(batch)(*parts) if hasattr(batch, "_fields") else parts
+    return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
 
 
 class _Row(tuple[Columns, Rules, int]):
@@ -172,7 +189,7 @@ def _collate(samples: Sequence[Any], rules: Rules) -> Any:
     if set(map(type, samples)) == {_Row}:
         return ready_to_send(_collate_rows(samples))
     filled = [sample_at(sample[0], sample[2], rules) if type(sample) is _Row else sample for sample in samples]
-    return ready_to_send(_collate_values(filled, rules, ()))
+    return ready_to_send(_collate_samples(filled, rules))
 
 
 class Collating:
@@ -207,4 +224,6 @@ def _default_collate_hook(samples: Sequence[Any], *, collate_fn_map: Any = None)
     return _collate(samples, first[1] if type(first) is _Row else rules_of(first))
 
 
-default_collate_fn_map[Sample] = default_collate_fn_map[_Row] = _default_collate_hook
+default_collate_fn_map[Sample] = default_collate_fn_map[TupleSample] = default_collate_fn_map[_Row] = (
+    _default_collate_hook
+)

@@ -17,7 +17,7 @@ import torch
 from .._util.arrays import Array
 from .stock_loader import loader_starting_workers
 
-_EPOCH, _EPOCH_CHANGES, _STARTED, _HAS_WORKERS, _CURRENT_PASS, _FIRST_COUNTER = range(6)
+_EPOCH, _EPOCH_CHANGES, _STARTED, _HAS_WORKERS, _CURRENT_PASS, _WARNED_OF_RANK, _FIRST_COUNTER = range(7)
 _COUNTERS = 250
 
 _all_states: weakref.WeakSet[EpochState] = weakref.WeakSet()
@@ -25,6 +25,10 @@ _all_states: weakref.WeakSet[EpochState] = weakref.WeakSet()
 
 class EpochState:
     """Each number has one writer."""
+
+    # What the stream's RecordLoaders did, which workers need not know.
+    loader_has_position = False
+    epoch_that_a_loader_gave: int | None = None  # the first of its own accord, since the last `set_epoch`
 
     def __init__(self, *, counts_skips: bool, epoch: int = 0) -> None:
         self._adopt(np.zeros(_FIRST_COUNTER + 2 * _COUNTERS * counts_skips, np.int64))
@@ -57,11 +61,16 @@ class EpochState:
     def set_epoch(self, epoch: int) -> None:
         self._numbers[_EPOCH], self._numbers[_STARTED] = epoch, False
         self._numbers[_EPOCH_CHANGES] += 1
+        self.epoch_that_a_loader_gave = None
 
     def start_epoch(self) -> bool:
         """Whether it was started before, with no `set_epoch` since."""
         started, self._numbers[_STARTED] = bool(self._numbers[_STARTED]), True
         return started
+
+    def first_rank_warning(self) -> bool:
+        warned, self._numbers[_WARNED_OF_RANK] = bool(self._numbers[_WARNED_OF_RANK]), True
+        return not warned
 
     @property
     def has_workers(self) -> bool:

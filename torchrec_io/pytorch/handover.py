@@ -26,7 +26,7 @@ from torch.utils.data import get_worker_info
 
 from .._util.arrays import Array, offsets_of
 from .._util.recycling import empty_array
-from .samples import act_as_dict_in_pytrees, as_bits
+from .samples import act_as_dict_in_pytrees, act_as_tuple_in_pytrees, as_bits
 
 _LARGEST_PIPED, _LARGEST_COPIED_TENSOR = 32 << 10, 4 << 20
 _HEADER_BYTES = 64  # of a slot. Its first byte says whether the slot is in use.
@@ -52,8 +52,17 @@ class WorkerBatch(dict[str, Any]):
         return copy.deepcopy(dict(self), memo)
 
 
+class WorkerTuple(tuple[Any, ...]):
+    """The same, under `as_tuple`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
 def ready_to_send(batch: Any) -> Any:
-    return WorkerBatch(batch) if type(batch) is dict and get_worker_info() else batch
+    if type(batch) not in (dict, tuple) or not get_worker_info():
+        return batch
+    return WorkerBatch(batch) if type(batch) is dict else WorkerTuple(batch)
 
 
 def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
@@ -87,7 +96,7 @@ class _Packer(ForkingPickler):
             self.dispatch_table = {}  # torch's entries there put tensors in shared memory
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is WorkerBatch:
+        if type(value) in (WorkerBatch, WorkerTuple):
             return value.__reduce__()
         if type(value) is not torch.Tensor or not _is_small_and_plain(value):
             return NotImplemented
@@ -201,5 +210,7 @@ def forget_ended_workers() -> None:
 
 ForkingPickler.register(Parcel, lambda parcel: _send(parcel.content))
 ForkingPickler.register(WorkerBatch, _send)
+ForkingPickler.register(WorkerTuple, _send)
 act_as_dict_in_pytrees(WorkerBatch)
+act_as_tuple_in_pytrees(WorkerTuple)
 os.register_at_fork(after_in_child=_workers_slots.clear)

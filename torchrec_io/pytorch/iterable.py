@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._util.checks import check_choice, checked_count, optional_count
@@ -13,11 +13,12 @@ from ..pipeline.plan import SinglePlan
 from ..pipeline.source import ErrorPolicy, OrderOptions
 from ..records.patterns import Paths
 from ..records.shard_set import describe_damage
-from .base import DatasetBase
+from .base import DatasetBase, shallow_copy
 from .epoch_state import EpochState
 from .ranks import RankFinder, checked_placement
 from .stream import Stream
 from .stream_core import StreamCore, log
+from .transforms import Work
 
 
 class IterableRecordDataset(DatasetBase, Stream):
@@ -35,6 +36,7 @@ class IterableRecordDataset(DatasetBase, Stream):
         features: Any = None,
         *,
         transform: Any = None,
+        as_tuple: Sequence[str] | None = None,
         format: str = "auto",
         compression: str | None = "auto",
         verify: bool = True,
@@ -66,6 +68,7 @@ class IterableRecordDataset(DatasetBase, Stream):
             source,
             features,
             transform,
+            as_tuple,
             seeded=True,
             format=format,
             compression=compression,
@@ -82,6 +85,19 @@ class IterableRecordDataset(DatasetBase, Stream):
     def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
         state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)
         return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,), (self._work,))
+
+    def _settings(self) -> list[str]:
+        options, order = self._source.options, "block" if self._source.order.block_records else "global"
+        shuffling = f"shuffled in {order} order with seed {options.seed}" if options.shuffle else "not shuffled"
+        return [f"{shuffling}, remainder={options.remainder!r}", *super()._settings()]
+
+    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> IterableRecordDataset:
+        variant = shallow_copy(self)
+        variant._work = change(self._work)
+        variant._source = variant._work.applied_to(self._source)
+        core = variant._new_core(self._core.ranks.given or placement, self._core.state.epoch)
+        variant._start_stream(core, self.batch_size)
+        return variant
 
     def _log_harmless_damage(self) -> None:
         for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, SequentialSampler, default_collate
 
 from .._util.checks import checked_count, optional_count
+from ..errors import plural
 from ..order.permutation import Use, derive_key
 from ..order.shares import Placement
 from ..order.state import Cursor
@@ -23,10 +25,11 @@ from ..pipeline.request import Job
 from .base import shallow_copy
 from .batching import BatchMaker
 from .collation import TransformingCollate, takes_rows
-from .devices import DeviceCopier
+from .devices import Delivery
 from .position import Position
 from .ranks import cores_of_this_rank
 from .stats import LoaderStats, PassMeter, before_any_pass
+from .stock_loader import lightning_is_fetching, lightning_object_behind
 from .stream import Stream, core_of
 from .workers import WORKER_JOB_BYTES, Workers
 
@@ -42,13 +45,20 @@ _WORKER_OPTIONS = (
 )
 
 
-class _EpochSampler:
-    """Lightning tells the epoch to `loader.sampler` and to nothing else."""
+class _EpochSampler(SequentialSampler):
+    """Lightning tells the epoch to `loader.sampler` and to nothing else. To overfit, it rebuilds any other kind."""
 
-    def __init__(self, position: Position) -> None:
-        self.set_epoch = position.set_epoch
+    def __init__(self, stream: Any, position: Position) -> None:
+        self.data_source, self._position = stream, position
 
-    def __iter__(self) -> Iterator[None]:
+    def set_epoch(self, epoch: int) -> None:
+        caller = lightning_object_behind(sys._getframe(1))
+        if type(caller).__name__ == "_FabricDataLoader":
+            return  # it counts passes from 0, whatever was loaded, and the loader counts them itself
+        is_overfitting = getattr(getattr(caller, "trainer", None), "overfit_batches", 0)
+        self._position.set_epoch(0 if is_overfitting else epoch)
+
+    def __iter__(self) -> Iterator[Any]:
         return itertools.repeat(None)
 
 
@@ -92,7 +102,7 @@ class RecordLoader(DataLoader[Any]):
         super().__init__(stream, batch_size, collate_fn=collate_fn, **kwargs)
         self._batch_size, self._core = batch_size, core_of(stream)
         self._position = Position(self._core.plan.start(self._core.state.epoch), self._core.state)
-        object.__setattr__(self, "sampler", _EpochSampler(self._position))  # DataLoader forbids setting it
+        object.__setattr__(self, "sampler", _EpochSampler(stream, self._position))  # DataLoader forbids setting it
         self._persistent: Workers | None = None
         self._meter: PassMeter | None = None
         self._has_warned_of_python = False
@@ -100,8 +110,17 @@ class RecordLoader(DataLoader[Any]):
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after resuming in the middle of one."""
+        if self._core.plan.is_endless and lightning_is_fetching():
+            return sys.maxsize  # or it reads a batch ahead, and a checkpoint counts that one as seen
         records = len(self.dataset)  # type: ignore[arg-type]
         return records // self._batch_size if self.drop_last else -(-records // self._batch_size)
+
+    def __repr__(self) -> str:
+        hands = f"{plural(self.num_workers, 'worker')}" if self.num_workers else plural(self._threads(), "thread")
+        place = f", to {self.device}" if self.device else ""
+        epoch = self._position.cursor().epoch
+        head = f"RecordLoader of batches of {self._batch_size:,} on {hands}{place}, at epoch {epoch}"
+        return "\n  ".join([head, *repr(self.stream).split("\n")])
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. A loaded position is kept if it is in that epoch."""
@@ -127,7 +146,8 @@ class RecordLoader(DataLoader[Any]):
             for job in self._jobs(cursor, placement, job_bytes=1):
                 for batch in list(self._batches(iter([job]), cursor, placement, workers, clock)):
                     if batch.is_kept:
-                        return DeviceCopier(self.device)(batch.content)
+                        [delivered] = Delivery(self.device, self._pins(), clock).one_ahead(iter([batch]))
+                        return delivered.content
         raise ValueError(f"There is no batch to peek at: rank {placement.rank} gets none in an epoch of this stream.")
 
     def stats(self) -> LoaderStats:
@@ -160,32 +180,31 @@ class RecordLoader(DataLoader[Any]):
     def _pass(self) -> Generator[Any, None, None]:
         self._follow_transforms()
         core, position, placement = self._core, self._position, self._core.ranks.placement()
-        this_pass = position.start_pass(placement.world_size)
+        this_pass = position.start_pass(placement.world_size, any(source.is_random for source in core.plan.sources))
+        core.warn_of_unconfirmed_rank()
         core.start_pass(worker=0)
         meter = self._meter = PassMeter(core.plan.sources, self._threads(), self.num_workers)
-        cursor, copy = position.cursor(), DeviceCopier(self.device)
+        cursor = position.cursor()
         jobs = self._jobs(cursor, placement, WORKER_JOB_BYTES if self.num_workers else JOB_BYTES)
         batches = self._batches(jobs, cursor, placement, self._workers(), meter.clock)
-        runs_python = not self.num_workers and self._maker(pin=False).runs_user_code
+        delivered = Delivery(self.device, self._pins(), meter.clock).one_ahead(batches)
+        runs_python = not self.num_workers and self._maker().runs_user_code
         try:
-            for batch in batches:
+            for batch in delivered:
                 if runs_python:
                     self._warn_of_python(meter)
                 core.report(batch.losses)
-                content = batch.content
-                if self.device and batch.is_kept:
-                    with meter.clock.timing("deliver"):
-                        content = copy(content)
                 position.advance(this_pass, batch.cursor, delivered=batch.is_kept)
                 if batch.is_kept:
                     meter.answered(batch.size)
-                    yield content
+                    yield batch.content
                     meter.asked()
         except Exception:
             self._persistent = None  # their queues may be in any state
             raise
         finally:
             meter.stop()
+            delivered.close()
             batches.close()
         position.finish(this_pass)
 
@@ -202,18 +221,17 @@ class RecordLoader(DataLoader[Any]):
     def _batches(
         self, jobs: Iterator[Job], cursor: Cursor, placement: Placement, workers: Workers | None, clock: Clock
     ) -> Generator[Batch, None, None]:
-        pin = self._pins()
-        with Driver(self._core.plan.sources, self._threads(), clock, self._pin_setup() if pin else None) as driver:
+        with Driver(self._core.plan.sources, self._threads(), clock) as driver:
             if workers:
                 seed = derive_key(Use.WORKERS, cursor.orders[0].seed, cursor.epoch, placement.rank)
                 yield from workers.run(driver.fetching(jobs), seed, clock)
                 return
-            maker = self._maker(pin)
+            maker = self._maker()
             for prepared in driver.run(jobs, lambda job: maker.prepare(job, clock)):
                 yield from maker.finish(prepared, clock)
 
-    def _maker(self, pin: bool) -> BatchMaker:
-        return BatchMaker(self._core.plan, self._users_collate_fn, self.batch_transform, pin)
+    def _maker(self) -> BatchMaker:
+        return BatchMaker(self._core.plan, self._users_collate_fn, self.batch_transform)
 
     def _workers(self) -> Workers | None:
         if not self.persistent_workers:
@@ -224,7 +242,7 @@ class RecordLoader(DataLoader[Any]):
 
     def _new_workers(self, **changed: Any) -> Workers:
         options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
-        return Workers(self._maker(pin=False), self.stream, {**options, "pin_memory": self._pins(), **changed})
+        return Workers(self._maker(), self.stream, {**options, "pin_memory": self._pins(), **changed})
 
     def _threads(self) -> int:
         return min(cores_of_this_rank(), _MOST_DEFAULT_THREADS) if self.num_threads is None else self.num_threads
@@ -234,12 +252,6 @@ class RecordLoader(DataLoader[Any]):
             warnings.warn("pin_memory is set, but there is no CUDA device to pin for.", stacklevel=2)
             return False
         return self.pin_memory or (self.device is not None and self.device.type == "cuda")
-
-    def _pin_setup(self) -> Callable[[], None]:
-        """A new thread would pin for GPU 0, and so open a context there."""
-        has_index = self.device is not None and self.device.index is not None
-        device = self.device if has_index else torch.cuda.current_device()
-        return lambda: torch.cuda.set_device(device)
 
 
 class _Pass:

@@ -18,6 +18,7 @@ from ..records.patterns import Paths
 from ..records.selection import checked_indexes
 from .base import DatasetBase
 from .collation import samples_for, takes_rows
+from .randomness import generators_preserved
 from .samples import sample_at
 from .stock_loader import collate_fn_behind
 
@@ -27,7 +28,8 @@ class RecordDataset(DatasetBase, Dataset[Any]):
 
     `source` is a path, folder, pattern or URL, or a list of them. `features` is a dict of specs, None for every
     feature as stored, `bytes` for the payload, or a message class or function that parses it. `transform` is a
-    callable on the sample, or a dict of callables by feature.
+    callable on the sample, or a dict of callables by feature. `as_tuple` names the features of which samples and
+    batches are then tuples; a callable `transform` applies to the first alone.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
         features: Any = None,
         *,
         transform: Any = None,
+        as_tuple: Sequence[str] | None = None,
         format: str = "auto",
         compression: str | None = "auto",
         verify: bool = True,
@@ -46,6 +49,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
             source,
             features,
             transform,
+            as_tuple,
             seeded=False,
             format=format,
             compression=compression,
@@ -77,3 +81,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
         if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use
             seeds[:] = torch.randint(2**62, (len(numbers),), device="cpu").numpy()
         return read_records(self._source, numbers, seeds)
+
+    def _first_samples(self, count: int) -> list[Any]:
+        with generators_preserved():
+            return [self[index] for index in range(min(count, len(self)))]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._util.checks import checked_count, optional_count
+from ..errors import plural
 from ..features.columns import FeaturePath, Rule
 from ..order.mixing import quotas_of
+from ..order.shares import Placement
 from ..pipeline.mix_plan import MixPlan
 from ..pipeline.source import Source
 from .collation import takes_rows
@@ -18,9 +20,12 @@ from .iterable import IterableRecordDataset
 from .ranks import RankFinder
 from .stream import Stream, core_of
 from .stream_core import StreamCore
+from .transforms import Work
 
 
 class Mixture(Stream):
+    """What `mix` returns."""
+
     def __init__(
         self, streams: Sequence[IterableRecordDataset], weights: Sequence[float], epoch_size: int | None, seed: int
     ) -> None:
@@ -28,12 +33,14 @@ class Mixture(Stream):
         sources = [core.plan.sources[0] for core in cores]
         remainder = _agreed("remainder", (core.plan.remainder for core in cores))
         placement = _agreed("rank and world_size", (core.ranks.given for core in cores))
+        if len({source.as_tuple for source in sources}) > 1:
+            raise ValueError("The streams of a mix must have the same as_tuple. Name their features alike, with key=.")
         plan = MixPlan(sources, remainder, quotas_of(weights), epoch_size, seed)
         source_states = tuple(core.state for core in cores)
         works = tuple(core.works[0] for core in cores)
         core = StreamCore(plan, RankFinder(placement), EpochState(counts_skips=False), source_states, works)
         self._start_stream(core, _agreed("batch_size", (stream.batch_size for stream in streams)))
-        self._epoch_size = epoch_size
+        self._streams, self._weights, self._epoch_size, self._seed = streams, weights, epoch_size, seed
         if not takes_rows(streams[0].collate):
             self.collate = streams[0].collate  # type: ignore[method-assign]
 
@@ -41,6 +48,30 @@ class Mixture(Stream):
     def num_records(self) -> int | None:
         """The records of an epoch on all ranks together. None if the mix is endless."""
         return self._epoch_size
+
+    @property
+    def transform(self) -> Any:
+        """That of its streams, or a list if they differ. Setting it sets theirs."""
+        each = [work.transform for work in self._works()]
+        return each[0] if all(transform is each[0] for transform in each) else each
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        for work in self._works():
+            work.set_transform(transform)
+
+    def __repr__(self) -> str:
+        size = "endless" if self._epoch_size is None else f"{self._epoch_size:,} samples an epoch"
+        lines = [f"Mixture of {plural(len(self._streams), 'stream')}, {size}"]
+        for stream, weight in zip(self._streams, self._weights, strict=True):
+            lines += f"{weight / sum(self._weights):.1%}: {stream!r}".split("\n")
+        return "\n  ".join(lines)
+
+    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> Mixture:
+        streams = [stream._variant(change, self._core.ranks.given or placement) for stream in self._streams]
+        variant = Mixture(streams, self._weights, self._epoch_size, self._seed)
+        variant._core.state.set_epoch(self._core.state.epoch)
+        return variant
 
 
 def _agreed(name: str, given: Iterable[Any]) -> Any:

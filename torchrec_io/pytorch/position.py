@@ -14,9 +14,17 @@ class Position:
 
     def __init__(self, cursor: Cursor, stream_state: EpochState) -> None:
         self._stream_state = stream_state
-        self.move_to(cursor)
+        self._is_untouched = True  # no pass, epoch or state yet
+        self._unchosen_pass: object = None
+        self._place(cursor, loaded=False)
 
     def move_to(self, cursor: Cursor, *, loaded: bool = False) -> None:
+        if loaded or self._is_loaded:
+            self._stream_state.loader_has_position = loaded
+        self._is_untouched = False
+        self._place(cursor, loaded)
+
+    def _place(self, cursor: Cursor, loaded: bool) -> None:
         self._cursor, self._is_loaded = cursor, loaded
         self._current_pass: object = None
         self._batches = 0
@@ -27,6 +35,7 @@ class Position:
         epoch = checked_count("epoch", epoch, 0)
         if epoch != self._cursor.epoch:
             self.move_to(self._cursor.start_of(epoch))
+        self._is_untouched = False
         self._epoch_was_chosen, self._seen_epoch_changes = True, self._stream_state.epoch_changes
 
     def cursor(self) -> Cursor:
@@ -41,22 +50,41 @@ class Position:
             return cursor
         return cursor.start_of(cursor.epoch if self._epoch_was_chosen else cursor.epoch + 1)
 
-    def start_pass(self, world_size: int) -> object:
+    def start_pass(self, world_size: int, is_random: bool) -> object:
         """Returns what `advance` and `finish` know the pass by. They ignore one that a later move has overtaken."""
         start = self.next_start()
         self._warn_of_a_look(world_size)
+        is_unchosen = self._is_untouched
+        if is_unchosen and is_random:
+            self._warn_of_a_replay(start.epoch)
         self.move_to(start, loaded=self._is_loaded and self._current_pass is None)
         self._current_pass = object()
+        self._unchosen_pass = self._current_pass if is_unchosen else None
         return self._current_pass
 
     def advance(self, this_pass: object, cursor: Cursor, *, delivered: bool) -> None:
         if this_pass is self._current_pass:
             self._cursor = cursor
             self._batches += delivered
+            if self._batches == 2:  # one batch is only a look
+                self._note_epoch_given()
 
     def finish(self, this_pass: object) -> None:
         if this_pass is self._current_pass:
+            self._note_epoch_given()
             self.move_to(self._cursor.start_of(self._cursor.epoch + 1))
+
+    def _note_epoch_given(self) -> None:
+        if self._current_pass is self._unchosen_pass:
+            self._stream_state.epoch_that_a_loader_gave = self._cursor.epoch
+
+    def _warn_of_a_replay(self, epoch: int) -> None:
+        if self._stream_state.epoch_that_a_loader_gave == epoch:
+            warnings.warn(
+                f"This new RecordLoader is starting again at epoch {epoch}, which another has given, in the same order "
+                "and with the same augmentation. Keep one loader for all epochs, or call loader.set_epoch(epoch).",
+                stacklevel=5,
+            )
 
     def _warn_of_a_look(self, world_size: int) -> None:
         if self._batches != 1:

@@ -60,6 +60,13 @@ class RankFinder:
         of_parent = self._of_parent if get_worker_info() else None
         return self.given or from_process_group() or of_parent or from_environment()
 
+    def from_environment_alone(self) -> Placement | None:
+        """The placement, if it is one of several and nothing but the environment says so."""
+        if self.given or from_process_group() or (self._of_parent and get_worker_info()):
+            return None
+        placement = from_environment()
+        return placement if placement.world_size > 1 else None
+
     def is_sharded_again(self) -> bool:
         return accelerate_is_sharding() or (self._made_for_accelerate and get_worker_info() is not None)
 

@@ -6,13 +6,16 @@ This rests on torch's private pytree registry: see `act_as_dict_in_pytrees`.
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..features.columns import Columns, Final, Pixels, Rules, ViewList
+from .._util.trees import map_leaves
+from ..errors import FeatureError
+from ..features.columns import Columns, Corners, FeaturePath, Final, MaskPixels, Pixels, Rules, ViewList
 from ..payloads.dtypes import name_of
 
 
@@ -29,23 +32,37 @@ def as_bits(tensor: torch.Tensor) -> np.ndarray:
 
 
 @functools.cache
-def _image_type() -> type[torch.Tensor]:
+def _tv_tensors() -> Any:
     from torchvision import tv_tensors  # takes seconds, and tables never need it
 
-    return tv_tensors.Image
+    return tv_tensors
+
+
+def is_tv_tensor(value: Any, *kinds: str) -> bool:
+    if type(value) is torch.Tensor or not type(value).__module__.startswith("torchvision"):
+        return False
+    return not kinds or type(value).__name__ in kinds
+
+
+def _is_stored_value(value: Any) -> bool:
+    return isinstance(value, np.ndarray | Final | Corners)
+
+
+def _as_torch(value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return to_tensor(value)
+    if type(value) is Final:
+        return value.value
+    if type(value) is Corners:
+        return _tv_tensors().BoundingBoxes(to_tensor(value.values), format="XYXY", canvas_size=value.canvas)
+    if isinstance(value, MaskPixels):
+        return to_tensor(value).as_subclass(_tv_tensors().Mask)
+    is_image = isinstance(value, Pixels) and value.ndim > 2
+    return to_tensor(value).as_subclass(_tv_tensors().Image) if is_image else to_tensor(value)
 
 
 def to_torch(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        is_image = isinstance(value, Pixels) and value.ndim > 2
-        return to_tensor(value).as_subclass(_image_type()) if is_image else to_tensor(value)
-    if type(value) is Final:
-        return value.value
-    if type(value) in (list, ViewList):
-        return type(value)(map(to_torch, value))
-    if type(value) is dict:
-        return {name: to_torch(item) for name, item in value.items()}
-    return value
+    return map_leaves(_as_torch, value, _is_stored_value)
 
 
 class Sample(dict[str, Any]):
@@ -63,7 +80,25 @@ class Sample(dict[str, Any]):
     __copy__ = copy
 
 
-def rules_of(sample: Sample) -> Rules:
+class TupleSample(tuple[Any, ...]):
+    """The same, under `as_tuple`."""
+
+    _rules: Rules
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+def feature_at(sample: Any, path: FeaturePath) -> Any:
+    for name in path:
+        if not isinstance(sample, Mapping) or name not in sample:
+            found = list(sample) if isinstance(sample, Mapping) else f"a {type(sample).__name__}"
+            raise FeatureError(f"as_tuple names {'/'.join(path)!r}, and a sample has {found}. Correct the name.")
+        sample = sample[name]
+    return sample
+
+
+def rules_of(sample: Sample | TupleSample) -> Rules:
     return getattr(sample, "_rules", Rules())  # other code may build one with type(sample)(...)
 
 
@@ -76,6 +111,10 @@ def _with_rules(values: dict[str, Any], rules: Rules) -> Sample:
 def sample_at(columns: Columns, row: int, rules: Rules) -> Any:
     """Its tensors own their memory."""
     values = to_torch(columns.row(row))
+    if rules.as_tuple:
+        sample = TupleSample(feature_at(values, path) for path in rules.as_tuple)
+        sample._rules = rules
+        return sample
     return _with_rules(values, rules) if type(values) is dict else values
 
 
@@ -92,5 +131,10 @@ def act_as_dict_in_pytrees(kind: type) -> None:
     )
 
 
+def act_as_tuple_in_pytrees(kind: type) -> None:
+    _pytree.register_pytree_node(kind, lambda sample: (list(sample), None), lambda values, _: tuple(values))
+
+
 act_as_dict_in_pytrees(Sample)
+act_as_tuple_in_pytrees(TupleSample)
 _pytree.register_pytree_node(ViewList, lambda views: (list(views), None), lambda views, _: ViewList(views))

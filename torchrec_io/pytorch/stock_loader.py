@@ -1,6 +1,6 @@
 """What a stock DataLoader does not tell its dataset, read off the call stack.
 
-All of this rests on the internals of torch and Accelerate, and tests/pytorch/test_internals.py fails when they change.
+All of this rests on the internals of torch, Lightning and Accelerate, and tests fail when they change.
 Where nothing is recognised, samples are filled dicts, and a worker that misses `set_epoch` warns of the repeat.
 """
 
@@ -60,3 +60,21 @@ def accelerate_is_sharding() -> bool:
         if _class_names(frame.f_locals.get("self")) & {"DataLoaderDispatcher", "IterableDatasetShard"}:
             return True
     return False
+
+
+def accelerate_is_calling() -> bool:
+    return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _frames())
+
+
+def lightning_object_behind(caller: FrameType) -> Any:
+    """The loop or Fabric loader that is setting a sampler's epoch from `caller`, or None."""
+    frame: FrameType | None = caller
+    if caller.f_code.co_name != "_set_sampler_epoch":
+        return None
+    while frame and "self" not in frame.f_locals:
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+def lightning_is_fetching() -> bool:
+    return any(frame.f_globals.get("__name__", "").endswith(".loops.fetchers") for frame in _frames())

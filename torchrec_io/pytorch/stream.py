@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +23,9 @@ from ..pipeline.driver import Driver
 from ..pipeline.jobs import Sizing, Turns, plan_jobs
 from .collation import Collating, samples_for, takes_rows
 from .epoch_state import EpochState, HasEpochStates
-from .stock_loader import collate_fn_behind, loader_at
+from .stock_loader import accelerate_is_calling, collate_fn_behind, loader_at
 from .stream_core import StreamCore
+from .transforms import Work
 
 _JOB_BYTES = 12 << 20  # the caller waits for each job whole, since nothing runs ahead
 _ENDLESS_RUN = 8192  # how workers share a mix that has no end and no batch size. Saved states rest on it.
@@ -48,8 +50,23 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
     def _epoch_states(self) -> Sequence[EpochState]:
         return self._core.state, *self._core.source_states
 
+    def _works(self) -> Sequence[Work]:
+        return self._core.works
+
+    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> Stream:
+        """A stream of the same records with an epoch of its own. `placement` counts unless one was given."""
+        raise NotImplementedError
+
+    def _first_samples(self, count: int) -> list[Any]:
+        return list(itertools.islice(self._variant(Work.copy), count))
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the order and augmentation of the next pass. It reaches persistent workers too."""
+        if self._core.state.loader_has_position and accelerate_is_calling():
+            raise RecordError(
+                "accelerator.prepare() made a new loader, which would drop the position that load_state_dict() gave "
+                "the RecordLoader. Leave the RecordLoader out of prepare(), and pass it device=accelerator.device."
+            )
         self._core.state.set_epoch(checked_count("epoch", epoch, 0))
 
     @property
@@ -124,11 +141,14 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
             )
         if worker == 0 and workers > 1 and not self.batch_size:
             _warn_of_unknown_batch_size()
-        shuffled = any(source.options.shuffle for source in core.plan.sources)
-        if worker == 0 and core.state.start_epoch() and shuffled and not resumed:
+        if worker == 0:
+            core.warn_of_unconfirmed_rank()
+        is_random = any(source.is_random for source in core.plan.sources)
+        if worker == 0 and core.state.start_epoch() and is_random and not resumed:
             warnings.warn(
-                f"Epoch {core.state.epoch} of a shuffled stream is starting again, in the same order. Call "
-                "stream.set_epoch(epoch) before each epoch, or use RecordLoader, which counts epochs itself.",
+                f"Epoch {core.state.epoch} of this stream is starting again, in the same order and with the same "
+                "augmentation. Call stream.set_epoch(epoch) before each epoch, or use RecordLoader, which counts "
+                "epochs itself.",
                 stacklevel=3,
             )
 

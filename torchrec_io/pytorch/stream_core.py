@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,6 +40,16 @@ class StreamCore(NamedTuple):
             identity = int.from_bytes(os.urandom(7), "little")
         for state in (self.state, *self.source_states):
             state.start_pass(identity % 2**63, worker)
+
+    def warn_of_unconfirmed_rank(self) -> None:
+        placement = self.ranks.from_environment_alone()
+        if placement and self.state.first_rank_warning():
+            warnings.warn(
+                f"This stream gives only the share of rank {placement.rank} of {placement.world_size}, because RANK "
+                "and WORLD_SIZE are set, though there is no process group. If an earlier run left them, pass rank=0, "
+                "world_size=1. If they are right, pass them as rank= and world_size= to end this warning.",
+                stacklevel=4,
+            )
 
     def report(self, losses: Sequence[Loss], worker: int = 0) -> None:
         for loss in losses:

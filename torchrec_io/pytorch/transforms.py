@@ -1,101 +1,39 @@
-"""The `features` and `transform` arguments, as a schema that our threads run and the user's code that is left."""
+"""`features`, `transform` and `as_tuple`, as a schema for our threads and the user's remaining code."""
 
 from __future__ import annotations
 
-import contextlib
+import copy
 import dataclasses
 import functools
-from collections.abc import Mapping
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .._util.arrays import Array
-from ..errors import FeatureError, printable
-from ..features.columns import Column, Columns, FeaturePath, Final, Objects
+from ..errors import printable
+from ..features.annotations import image_of
+from ..features.columns import FeaturePath
 from ..features.schema import OpenSchema, Schema, SpecSchema, flatten
-from ..order.permutation import Use, derive_key, random_bits
+from ..features.specs import Annotation, Valid
 from ..pipeline.source import Source
 from ..records.protocol import Records
+from .fusion.known import steps_of
 from .fusion.snapshot import snapshot
 from .fusion.splitting import Function, split_feature, split_sample
-from .randomness import generators_preserved, seed_generators
-from .samples import to_torch
+from .fusion.translation import name_of_step
+from .persistent_workers import WorkerCopies
+from .user_code import Call, KeepingValid, UserCode, parse_message
+
+_MOVES_PIXELS = re.compile("Crop|Flip|Rotation|Affine|Resize|Pad|Perspective|Augment|Zoom|Elastic|ScaleJitter|Size")
 
 
-class _MisfitError(Exception):
-    """Holds the cause alone. The caller knows the file and the record."""
-
-
-def _parse_message(message_class: Any, payload: bytes) -> Any:
-    from google.protobuf.message import DecodeError
-
-    try:
-        return message_class.FromString(payload)
-    except DecodeError:
-        problem = f"its payload is no {message_class.__name__} message. Pass features=bytes to see it."
-        raise _MisfitError(problem) from None
-
-
-def _apply_inside(path: FeaturePath, function: Function, sample: Any) -> Any:
-    if not path:
-        return function(sample)
-    if not isinstance(sample, Mapping) or path[0] not in sample:
-        found = list(sample) if isinstance(sample, Mapping) else type(sample).__name__
-        raise _MisfitError(f"transform names {path[0]!r}, and the sample is {found}. Correct the name.")
-    return {**sample, path[0]: _apply_inside(path[1:], function, sample[path[0]])}
-
-
-class _Call(NamedTuple):
-    path: FeaturePath
-    function: Function
-    seed_name: str
-
-
-class UserCode:
-    """Runs the user's functions on each record. In a stream, each call has the global generators seeded for it."""
-
-    def __init__(self, calls: list[_Call], records: Records, *, seeded: bool) -> None:
-        self._calls, self._records, self._seeded = calls, records, seeded
-
-    def may_change(self, path: FeaturePath) -> bool:
-        return any(path[: len(call.path)] == call.path for call in self._calls)
-
-    def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns:
-        with generators_preserved() if self._seeded else contextlib.nullcontext():
-            for path, function, seed_name in self._calls:
-                own_seeds = random_bits(seeds, np.array([derive_key(Use.AUGMENTATION, seed_name)], np.uint64))
-                if path in columns.by_path:
-                    results = self._results(function, columns.by_path[path], numbers, own_seeds)
-                    columns = Columns(columns.by_path | {path: results}, columns.size)
-                else:
-                    inside = functools.partial(_apply_inside, path, function)
-                    columns = Columns({(): self._results(inside, columns, numbers, own_seeds)}, columns.size)
-        return columns
-
-    def _results(self, function: Function, inputs: Column | Columns, numbers: Array, seeds: Array) -> Objects:
-        results = []
-        for row, (number, seed) in enumerate(zip(numbers.tolist(), seeds.tolist(), strict=True)):
-            if self._seeded:
-                seed_generators(seed)
-            results.append(Final(self._call(function, to_torch(inputs.row(row)), number)))
-        return Objects(results)
-
-    def _call(self, function: Function, value: Any, number: int) -> Any:
-        try:
-            return function(value)
-        except _MisfitError as error:
-            raise FeatureError(f"{self._records.describe(number)}: {error}") from None
-        except StopIteration as error:  # a loader would take it for the end of the epoch
-            raise RuntimeError(f"The transform raised StopIteration on {self._records.describe(number)}.") from error
-        except Exception as error:
-            if hasattr(error, "add_note"):
-                error.add_note(f"While transforming {self._records.describe(number)}.")
-            raise
+def _paths_by_name(specs: Mapping[FeaturePath, Any]) -> dict[str, FeaturePath]:
+    """Of features, and of the dicts that hold them."""
+    return {"/".join(path[:depth]): path[:depth] for path in specs for depth in range(1, len(path) + 1)}
 
 
 def _by_feature(transform: Mapping[str, Any], specs: Mapping[FeaturePath, Any]) -> dict[FeaturePath, Function]:
-    known = {"/".join(path[:depth]): path[:depth] for path in specs for depth in range(1, len(path) + 1)}
+    known = _paths_by_name(specs)
     functions = {}
     for path, function in flatten(transform):
         name = "/".join(path)
@@ -107,13 +45,13 @@ def _by_feature(transform: Mapping[str, Any], specs: Mapping[FeaturePath, Any]) 
     return functions
 
 
-def _payload_parsers(features: Any) -> list[_Call]:
+def _payload_parsers(features: Any) -> list[Call]:
     if features is None or features is bytes or isinstance(features, Mapping):
         return []
     if hasattr(features, "FromString"):
-        return [_Call((), functools.partial(_parse_message, features), "parse")]
+        return [Call((), functools.partial(parse_message, features), "parse")]
     if callable(features):
-        return [_Call((), features, "parse")]
+        return [Call((), features, "parse")]
     raise TypeError(f"features must be a dict of specs, None, bytes, a message class or a function; got {features!r}.")
 
 
@@ -121,57 +59,123 @@ def specs_in(features: Any) -> dict[FeaturePath, Any]:
     return dict(flatten(features)) if isinstance(features, Mapping) else {}
 
 
+def _tuple_paths(
+    names: Sequence[str] | None, features: Any, specs: Mapping[FeaturePath, Any]
+) -> tuple[FeaturePath, ...]:
+    if names is None:
+        return ()
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f'as_tuple must be some feature names, such as ("image", "label"); got {names!r}.')
+    if features is bytes:
+        raise ValueError("as_tuple names features, and features=bytes gives the payload alone. Leave one of them out.")
+    known = _paths_by_name(specs)
+    if known and (unknown := [name for name in names if name not in known]):
+        raise ValueError(f"as_tuple names {unknown[0]!r}, which is not among the features {list(known)}.")
+    return tuple(known.get(name, (name,)) for name in names)
+
+
+def _warn_of_annotations_left_behind(
+    specs: Mapping[FeaturePath, Any], all_specs: Mapping[FeaturePath, Any], functions: Mapping[FeaturePath, Any]
+) -> None:
+    by_name = {"/".join(path): spec for path, spec in all_specs.items()}
+    transforms = {"/".join(path): function for path, function in functions.items()}
+    for path, spec in specs.items():
+        name = "/".join(path)
+        image = image_of(spec, name, by_name) if isinstance(spec, Annotation) else None
+        if image not in transforms:
+            continue
+        moves = filter(_MOVES_PIXELS.search, map(name_of_step, steps_of(transforms[image])))
+        if move := next((move for move in moves if name not in transforms or "Rand" in move), None):
+            warnings.warn(
+                f"{move} moves the pixels of {image!r}, and {name!r} will not follow. Give one v2 transform for the "
+                "whole sample, with no dict and no as_tuple.",
+                stacklevel=2,
+            )
+
+
 class Division(NamedTuple):
     schema: Schema
     user_code: UserCode | None
+    as_tuple: tuple[FeaturePath, ...]
     accounts: dict[str, str]  # of what is fused, by the transform's place
 
 
-def _divide(records: Records, features: Any, transform: Any, seeded: bool) -> Division:
-    specs, calls = specs_in(features), _payload_parsers(features)
-    plans, accounts = {}, {}
-    if callable(transform):
-        image_path, (plan, rest, accounts["transform"]) = split_sample(specs, transform)
-        if plan:
-            plans[image_path] = plan
-        if rest is not None:
-            calls.append(_Call((), rest, ""))
-    elif isinstance(transform, Mapping):
-        for path, function in _by_feature(transform, specs).items():
-            name = "/".join(path)
-            plan, rest, accounts[f"transform of {name!r}"] = split_feature(specs.get(path), function)
-            if plan:
-                plans[path] = plan
-            if rest is not None:
-                calls.append(_Call(path, rest, name))
-    elif transform is not None:
-        raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
-    user_code = UserCode(calls, records, seeded=seeded) if calls else None
-    if isinstance(features, Mapping):
-        return Division(SpecSchema(specs, plans), user_code, accounts)
-    return Division(OpenSchema() if features is None else Schema(), user_code, accounts)
-
-
+@dataclasses.dataclass(eq=False)
 class Work:
     """What a dataset does with its records. It follows changes to the transform."""
 
-    def __init__(self, records: Records, features: Any, transform: Any, *, seeded: bool) -> None:
-        self.features, self.transform = features, transform
-        self._records, self._seeded = records, seeded
-        self._divided = snapshot(transform), _divide(records, features, transform, seeded)
+    records: Records
+    features: Any
+    transform: Any
+    as_tuple: Sequence[str] | None
+    seeded: bool
+    found_specs: Mapping[FeaturePath, Any]  # those of `features`, made to fit the stored data
+    adds_valid: bool = False
+
+    def __post_init__(self) -> None:
+        self.copies = WorkerCopies()
+        self._divided = snapshot(self.transform), self._divide()
+
+    def copy(self) -> Work:
+        duplicate = copy.copy(self)
+        duplicate.copies = WorkerCopies()
+        return duplicate
+
+    def set_transform(self, transform: Any) -> None:
+        self._divided = dataclasses.replace(self, transform=transform)._divided  # first, since it may raise
+        self.transform = transform
+        self.copies.outdate()
 
     def division(self) -> Division:
         settings = snapshot(self.transform)
         if settings != self._divided[0]:
-            self._divided = settings, _divide(self._records, self.features, self.transform, self._seeded)
+            self._divided = settings, self._divide()
         return self._divided[1]
 
     def applied_to(self, source: Source) -> Source:
         """The same object, unless the transform has changed since that was made."""
-        schema, user_code, _ = self.division()
-        return source if source.schema is schema else dataclasses.replace(source, schema=schema, transform=user_code)
+        schema, user_code, as_tuple, _ = self.division()
+        if source.schema is schema:
+            return source
+        return dataclasses.replace(source, schema=schema, transform=user_code, as_tuple=as_tuple)
+
+    def gives_valid(self) -> bool:
+        return self.adds_valid and "valid" in (self.as_tuple or ["valid"])
 
     def account(self) -> list[str]:
         """Lines that say what is fused."""
         texts = (f"{place}: {account}" for place, account in self.division().accounts.items())
         return [printable(line) for text in texts for line in text.split("\n")]
+
+    def _divide(self) -> Division:
+        all_specs = {**self.found_specs, ("valid",): Valid()} if self.adds_valid else self.found_specs
+        as_tuple = _tuple_paths(self.as_tuple, self.features, all_specs)
+        specs = {
+            path: spec
+            for path, spec in all_specs.items()
+            if not as_tuple or any(path[: len(wanted)] == wanted for wanted in as_tuple)
+        }
+        transform = {"/".join(as_tuple[0]): self.transform} if as_tuple and callable(self.transform) else self.transform
+        calls, plans, accounts = _payload_parsers(self.features), {}, {}
+        if callable(transform):
+            image_path, (plan, rest, accounts["transform"]) = split_sample(specs, transform)
+            if plan:
+                plans[image_path] = plan
+            if rest is not None:
+                calls.append(Call((), KeepingValid(rest) if self.adds_valid else rest, ""))
+        elif isinstance(transform, Mapping):
+            functions = _by_feature(transform, specs)
+            for path, function in functions.items():
+                name = "/".join(path)
+                plan, rest, accounts[f"transform of {name!r}"] = split_feature(specs.get(path), function)
+                if plan:
+                    plans[path] = plan
+                if rest is not None:
+                    calls.append(Call(path, rest, name))
+            _warn_of_annotations_left_behind(specs, all_specs, functions)
+        elif transform is not None:
+            raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
+        user_code = UserCode(calls, self.records, seeded=self.seeded) if calls else None
+        if isinstance(self.features, Mapping):
+            return Division(SpecSchema(specs, plans, all_specs), user_code, as_tuple, accounts)
+        return Division(OpenSchema() if self.features is None else Schema(), user_code, as_tuple, accounts)

@@ -5,10 +5,11 @@ This rests on two internals of torch: that WorkerInfo's `dataset` can be overwri
 
 from __future__ import annotations
 
+import copy
 import functools
 import multiprocessing
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from ..pipeline.assemble import Batch
 from ..pipeline.clock import Clock
 from ..pipeline.fetch import FetchingJob
+from ..pipeline.findings import Findings
 from .batching import BatchMaker
 from .devices import pinned
 from .epoch_state import HasEpochStates
@@ -29,19 +31,25 @@ WORKER_JOB_BYTES = 2 << 20  # several jobs of each worker wait in shared memory,
 class _FinishedJob:
     batches: list[Batch]
     seconds: dict[str, float]
+    findings: list[Findings]
 
     def pin_memory(self) -> _FinishedJob:
-        return _FinishedJob([batch._replace(content=pinned(batch.content)) for batch in self.batches], self.seconds)
+        return replace(self, batches=[batch._replace(content=pinned(batch.content)) for batch in self.batches])
 
 
 class _JobRunner(HasEpochStates, Dataset[Parcel]):
     def __init__(self, maker: BatchMaker, stream: object) -> None:
         self._maker, self.stream = maker, stream
 
+    def _works(self) -> tuple[()]:
+        return ()  # RecordLoader sees to new transforms itself
+
     def __getitem__(self, job: FetchingJob) -> Parcel:
-        clock = Clock()
+        clock, findings = Clock(), self._maker.findings()
+        for own in findings:
+            own.is_quiet = True
         batches = list(self._maker.finish(self._maker.prepare(job, clock), clock))
-        return Parcel(_FinishedJob(batches, clock.read()))
+        return Parcel(_FinishedJob(batches, clock.read(), copy.deepcopy(findings)))
 
 
 class _JobSampler:
@@ -66,10 +74,9 @@ class Workers:
     """`options` are DataLoader's."""
 
     def __init__(self, maker: BatchMaker, stream: object, options: Mapping[str, Any]) -> None:
-        self._sampler = _JobSampler()
-        self._generator = (
-            torch.Generator()
-        )  # of its own, so that starting a pass leaves the model's random stream alone
+        self._sampler, self._findings = _JobSampler(), maker.findings()
+        # Of its own, so that starting a pass leaves the model's random stream alone.
+        self._generator = torch.Generator()
         self._processes: set[multiprocessing.process.BaseProcess] = set()
         self._loader: DataLoader[Any] = DataLoader(
             _JobRunner(maker, stream),
@@ -97,6 +104,8 @@ class Workers:
         try:
             for finished in finished_jobs:
                 clock.add(finished.seconds)
+                for own, workers_own in zip(self._findings, finished.findings, strict=True):
+                    own.add(workers_own)
                 yield from finished.batches
         except Exception:
             # The traceback would keep them alive, and the garbage collector then waits seconds for each.

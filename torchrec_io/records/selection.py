@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import warnings
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,21 @@ class Selection:
             else indexes * self.numbers.step + self.numbers.start
         )
 
+    @functools.cached_property
+    def _repeats(self) -> Array | None:
+        if isinstance(self.numbers, range) or (self.numbers[1:] > self.numbers[:-1]).all():
+            return None
+        order = np.argsort(self.numbers, kind="stable")
+        ordered = self.numbers[order]
+        earlier = np.arange(len(ordered)) - ordered.searchsorted(ordered)
+        repeats = np.empty(len(ordered), np.min_scalar_type(earlier.max()))
+        repeats[order] = earlier
+        return repeats if earlier.any() else None
+
+    def repeats_at(self, indexes: Array) -> Array | None:
+        """How often each one's record comes before it. None if no record comes twice."""
+        return None if self._repeats is None else self._repeats[indexes]
+
     def select(self, records: Any) -> Selection:
         if (
             isinstance(records, range)
@@ -58,6 +75,12 @@ class Selection:
                     f"A mask needs one entry for each of the {len(self):,} records; got shape {given.shape}."
                 )
             given = np.flatnonzero(given)
+        elif given.shape == (len(self),) and len(self) > 2 and np.isin(given, (0, 1)).all():
+            warnings.warn(
+                "select() was given a 0 or a 1 for each record, and takes them as record numbers: it selects only "
+                "records 0 and 1. If this is a mask, convert it with .astype(bool).",
+                stacklevel=4,
+            )
         return Selection(self.at(checked_indexes(given, len(self))))
 
     def sorted_with_places(self) -> tuple[Selection, Array | None]:

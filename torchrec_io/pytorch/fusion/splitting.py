@@ -174,6 +174,8 @@ def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tu
     images = [path for path, spec in features.items() if isinstance(spec, specs.Image)]
     if len(images) != 1 or not all(isinstance(spec, specs.Spec) for spec in features.values()):
         return (), _unfused(transform, "the sample does not have exactly one Image")
+    if any(isinstance(spec, specs.Annotation) for spec in features.values()):
+        return (), _unfused(transform, "the sample has masks or boxes")
     [path], steps = images, steps_of(transform)
     tensors = [own for own, spec in features.items() if not isinstance(spec, specs.Bytes)]
 

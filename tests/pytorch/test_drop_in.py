@@ -1,0 +1,218 @@
+"""A dataset in place of ImageFolder."""
+
+import itertools
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from support import ID, encode_image, ids, write
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torchdata.stateful_dataloader import StatefulDataLoader
+from torchvision.transforms import v2
+
+import torchrec_io as rio
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*set_vital", "ignore:This DataLoader will")
+PHOTO = {"image": rio.Image(), "label": rio.Int64(), "words": rio.Int64((None,))}
+
+
+@pytest.fixture
+def photos(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (8, 40, 60, 3), np.uint8)
+    records = ({"image": encode_image(noise[n]), "label": n, "words": list(range(n + 1))} for n in range(8))
+    return write(tmp_path / "photos", records)
+
+
+def test_tuples_under_every_loader(photos):
+    options = {"as_tuple": ("image", "words", "label"), "transform": v2.CenterCrop(16)}
+    stream = rio.IterableRecordDataset(photos, PHOTO, batch_size=4, **options)
+    dataset = rio.RecordDataset(photos, PHOTO, **options)
+    assert "fused: CenterCrop" in repr(stream) and isinstance(dataset[1], tuple) and dataset[1][2] == 1
+    for loader in (
+        rio.RecordLoader(stream, 4),
+        rio.RecordLoader(stream, 4, num_workers=1),
+        rio.RecordLoader(stream, 4, collate_fn=lambda samples: stream.collate(list(map(tuple, samples)))),
+        rio.RecordLoader(rio.mix([stream], [1], epoch_size=8), 4),
+        DataLoader(stream, 4, num_workers=2),
+        DataLoader(dataset, 4),
+        DataLoader(ConcatDataset([dataset]), 4),
+    ):
+        first, _ = loader
+        images, words, labels = first
+        assert type(first) is tuple and images.shape == (4, 3, 16, 16)
+        assert labels.tolist() == [0, 1, 2, 3] and words.lengths.tolist() == [1, 2, 3, 4]
+    assert len(rio.RecordLoader(stream, 3).sampler) == 8
+
+
+def test_tuples_decode_nothing_else_and_refuse_wrong_names(photos):
+    features = {"label": rio.Int64(), "absent": rio.Int64()}
+    assert rio.RecordDataset(photos, features, as_tuple=["label"])[3] == (3,)
+    assert rio.RecordDataset(photos, as_tuple=["label"], transform=lambda label: label + 1)[3][0].tolist() == [4]
+    with pytest.raises(ValueError, match="as_tuple names 'lable'"):
+        rio.RecordDataset(photos, PHOTO, as_tuple=("image", "lable"))
+    with pytest.raises(rio.FeatureError, match="as_tuple names 'lable'"):
+        rio.RecordDataset(photos, as_tuple=("lable",))[0]
+    with pytest.raises(TypeError, match="some feature names"):
+        rio.RecordDataset(photos, PHOTO, as_tuple="image")
+    with pytest.raises(ValueError, match="same as_tuple"):
+        rio.mix([rio.IterableRecordDataset(photos, PHOTO, as_tuple=names) for names in (None, ["label"])], [1, 1])
+
+
+def test_a_new_transform_reaches_every_reader(numbered):
+    source, persistent = numbered([4]), {"num_workers": 1, "persistent_workers": True}
+    stream, dataset = rio.IterableRecordDataset(source, ID, batch_size=4), rio.RecordDataset(source, ID)
+    loaders = [
+        rio.RecordLoader(stream, 2),
+        rio.RecordLoader(stream, 4, **persistent),
+        rio.RecordLoader(rio.mix([stream], [1], epoch_size=4), 4),
+        DataLoader(stream, 4, **persistent),
+        StatefulDataLoader(stream, 4, **persistent),
+        DataLoader(Subset(dataset, range(4)), 4, **persistent),
+        DataLoader(ConcatDataset([dataset]), 4, **persistent),
+    ]
+    for added in (0, 10, 20):
+        stream.transform = dataset.transform = {"id": lambda number, added=added: number + added}
+        assert [ids(loader) for loader in loaders] == [list(range(added, added + 4))] * len(loaders)
+
+
+def test_a_new_transform_reaches_spawned_workers(numbered):
+    dataset = rio.RecordDataset(numbered([2]), ID)
+    loader = DataLoader(dataset, 2, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
+    assert ids(loader) == [0, 1]
+    dataset.transform = {"id": torch.neg}
+    assert ids(loader) == [0, -1]
+
+
+def test_views_have_their_own_transform_and_a_bad_one_changes_nothing(numbered):
+    dataset = rio.RecordDataset(numbered([4]), ID)
+    train, held_out = dataset.select([1]), dataset.select([2])
+    train.transform = negate = {"id": torch.neg}
+    with pytest.raises(ValueError, match="not among the features"):
+        train.transform = {"ID": torch.neg}
+    assert (train[0]["id"], held_out[0]["id"], train.transform, train.features) == (-1, 2, negate, ID)
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        train.features = {}
+
+
+def test_a_subclass_that_applies_its_own_transform_still_does_so_once(numbered):
+    class Own(rio.RecordDataset):
+        def __init__(self, source, transform):
+            super().__init__(source, ID)
+            self.transform, self.features = transform, ["mine"]
+
+        def __getitem__(self, index):
+            return self.transform(super().__getitem__(index))
+
+    dataset = Own(numbered([4]), lambda sample: {"id": sample["id"] + 10})
+    assert dataset[1]["id"] == 11 and dataset.features == ["mine"]
+
+
+@pytest.mark.parametrize("order", ["global", "block"])
+@pytest.mark.parametrize("fuse", [True, False])
+def test_each_time_that_a_record_is_selected_is_augmented_apart(photos, order, fuse):
+    options = {"transform": {"image": v2.RandomResizedCrop(16)}, "order": order, "shuffle": True}
+    stream = rio.IterableRecordDataset(photos, {"image": rio.Image(fuse=fuse)}, **options)
+
+    def images(stream):
+        return {image.numpy().tobytes() for batch in rio.RecordLoader(stream, 7) for image in batch["image"]}
+
+    repeated = stream.select([5, 2] * 15)
+    assert len(images(repeated)) == len(images(rio.mix([repeated], [1], epoch_size=30))) == 30
+    assert images(stream.select([5, 2])) < images(stream.select([5, 2] * 15))
+
+
+def test_select_warns_of_a_mask_of_integers(numbered):
+    dataset = rio.RecordDataset(numbered([4]), ID)
+    with pytest.warns(UserWarning, match=r"astype\(bool\)"):
+        dataset.select(np.array([0, 1, 1, 0]))
+    assert len(dataset.select([0, 1, 2, 0])) == 4 and len(dataset.select([0, 1])) == 2
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"transform": {"id": lambda number: number + torch.rand(())}}])
+def test_a_new_loader_that_replays_an_epoch_warns(numbered, options, workers):
+    stream = rio.IterableRecordDataset(numbered([8]), ID, **options)
+    next(iter(rio.RecordLoader(stream, 2)))
+    first = rio.RecordLoader(stream, 2, num_workers=workers)
+    list(itertools.islice(first, 3))
+    with pytest.warns(UserWarning, match="starting again at epoch 0"):
+        list(rio.RecordLoader(stream, 2))
+    chosen, resumed = rio.RecordLoader(stream, 2), rio.RecordLoader(stream, 2)
+    chosen.set_epoch(0)
+    resumed.load_state_dict(first.state_dict())
+    assert (len(ids(chosen)), len(ids(resumed))) == (8, 2)
+
+
+def test_new_loaders_of_a_stream_with_nothing_random_do_not_warn(numbered):
+    stream = rio.IterableRecordDataset(numbered([4]), ID, transform={"id": torch.neg})
+    assert ids(rio.RecordLoader(stream, 2)) == ids(rio.RecordLoader(stream, 2))
+
+
+def test_reprs(photos):
+    stream = rio.IterableRecordDataset(photos, PHOTO, shuffle=True, seed=3, transform={"image": v2.CenterCrop(4)})
+    text = repr(rio.RecordLoader(rio.mix([stream, stream.select([1])], [3, 1]), 4, num_threads=2))
+    for part in (
+        "batches of 4 on 2 threads",
+        "endless",
+        "75.0%",
+        "8 records",
+        "seed 3",
+        "label: Int64()",
+        "CenterCrop",
+    ):
+        assert part in text
+
+
+def test_several_columns_in_one_pass(photos, bytes_read):
+    dataset = rio.RecordDataset(photos, PHOTO).select([3, 1])
+    bytes_read.clear()
+    dataset.column("label")
+    for_one = sum(bytes_read)
+    bytes_read.clear()
+    columns = dataset.column(["label", "words"])
+    assert columns["label"].tolist() == [3, 1] and [len(words) for words in columns["words"]] == [4, 2]
+    assert sum(bytes_read) == for_one
+
+
+def ones(sample):
+    return {"tokens": torch.ones(int(sample["id"]) // 3 + 1, dtype=torch.int64)}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_lengths_that_a_transform_makes_warn_once(numbered, workers):
+    stream = rio.IterableRecordDataset(numbered([200]), ID, transform=ones)
+    loader = rio.RecordLoader(stream, 2, num_workers=workers)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        assert {type(batch["tokens"]) for _ in range(2) for batch in loader} == {list, torch.Tensor}
+    assert ["torchrec_io.pad()" in str(warning.message) for warning in said] == [True]
+
+
+def test_pad(numbered):
+    stream = rio.IterableRecordDataset(numbered([4]), ID, transform=ones)
+    first, second = rio.RecordLoader(stream, 2, batch_transform=lambda batch: rio.pad(batch["tokens"], -1))
+    assert (first.values.tolist(), second.values.tolist()) == ([[1], [1]], [[1, -1], [1, 1]])
+    assert second.mask.tolist() == [[True, False], [True, True]]
+    assert rio.pad([[], [2**40 + 1]]).values.tolist() == [[0], [2**40 + 1]]
+    with pytest.raises(ValueError, match="first axis alone"):
+        rio.pad([torch.ones(1, 2), torch.ones(1, 3)])
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda sample: sample if sample["id"] != 1 else None, {"id": lambda n: n or None}]
+)
+def test_a_transform_that_returns_none_points_to_select(numbered, transform):
+    stream = rio.IterableRecordDataset(numbered([4]), ID, transform=transform)
+    with pytest.raises(rio.FeatureError, match=r"None for .*record [01].*select\(\)"):
+        list(rio.RecordLoader(stream, 2))
+    assert len(list(rio.RecordLoader(stream, 2, collate_fn=list))) == 2
+
+
+def test_a_rank_from_the_environment_alone_is_said_once(numbered, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = rio.RecordLoader(rio.IterableRecordDataset(numbered([4]), ID), 2)
+    with pytest.warns(UserWarning, match="rank 1 of 2"):
+        assert len(ids(loader)) == 2
+    assert len(ids(loader)) == 2
