@@ -27,7 +27,19 @@ def extension(name, sources, libraries=()):
 setup(
     ext_modules=[
         extension(
-            "_records", ["records_module", "crc32c", "frames", "files", "parse", "pipeline", "encode", "permute"]
+            "_records",
+            [
+                "records_module",
+                "crc32c",
+                "frames",
+                "files",
+                "parse",
+                "pipeline",
+                "encode",
+                "permute",
+                "words",
+                "packing",
+            ],
         ),
         extension(
             "_pixels", ["pixels_module", "draw", "render", "resize", "colour", "warp", "filters", "output"], ["m"]

@@ -10,13 +10,29 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from .errors import CorruptRecordError, FeatureError, ImageError, LimitError, RecordError
-    from .features.specs import Boxes, Bytes, Float, Image, Int64, Mask, Raw, RecordNumber, TensorProto, Text, Valid
+    from .features.specs import (
+        Boxes,
+        Bytes,
+        Float,
+        Hashed,
+        Image,
+        Int64,
+        Lookup,
+        Mask,
+        Raw,
+        RecordNumber,
+        TensorProto,
+        Text,
+        Valid,
+    )
     from .inspection.preview import show
     from .pytorch.iterable import IterableRecordDataset
     from .pytorch.loader import RecordLoader
     from .pytorch.map_style import RecordDataset
     from .pytorch.mixture import mix
+    from .pytorch.packed import pack
     from .pytorch.padding import Padded, Ragged, pad
+    from .pytorch.stepping import Step, steps
     from .pytorch.tfds_datasets import from_tfds
     from .pytorch.views import Views
     from .writing.converting import convert_records, convert_samples
@@ -31,11 +47,15 @@ _MODULES = {
     "pytorch.mixture": ("mix",),
     "pytorch.iterable": ("IterableRecordDataset",),
     "pytorch.tfds_datasets": ("from_tfds",),
+    "pytorch.packed": ("pack",),
+    "pytorch.stepping": ("Step", "steps"),
     "pytorch.views": ("Views",),
     "errors": ("CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
     "inspection.preview": ("show",),
     "features.specs": (
         "Boxes",
+        "Hashed",
+        "Lookup",
         "Bytes",
         "Float",
         "Image",
@@ -60,11 +80,13 @@ __all__ = [
     "CorruptRecordError",
     "FeatureError",
     "Float",
+    "Hashed",
     "Image",
     "ImageError",
     "Int64",
     "IterableRecordDataset",
     "LimitError",
+    "Lookup",
     "Mask",
     "Padded",
     "Ragged",
@@ -74,6 +96,7 @@ __all__ = [
     "RecordLoader",
     "RecordNumber",
     "RecordWriter",
+    "Step",
     "TensorProto",
     "Text",
     "Valid",
@@ -85,8 +108,10 @@ __all__ = [
     "convert_table",
     "from_tfds",
     "mix",
+    "pack",
     "pad",
     "show",
+    "steps",
 ]
 
 

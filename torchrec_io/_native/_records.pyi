@@ -3,9 +3,10 @@
 from typing import Any, TypeAlias
 
 _Buffer: TypeAlias = Any
-# Fields as (key + 8 NULs, kind, sequence, width); each one's values, or None to count only; each one's step
-# counts; the counts by record; totals of values, steps and missing rows to add to; and whether other keys are declined.
-_Output: TypeAlias = tuple[list[tuple[bytes, int, bool, int]], list[Any], list[Any], _Buffer, _Buffer, bool]
+# Fields as (key + 8 NULs, kind, sequence, width, *Words if any); each one's values, or None to count only; each one's
+# step counts; the counts by record; totals of values, steps and missing rows to add to; and whether other keys are
+# declined.
+_Output: TypeAlias = tuple[list[tuple[Any, ...]], list[Any], list[Any], _Buffer, _Buffer, bool]
 
 CRC_CODE: str
 
@@ -82,3 +83,15 @@ def encode_examples(
 
 def feistel(values: _Buffer, size: int, high: int, low: int, keys: _Buffer, /) -> None:
     """Permute `values` in place."""
+
+def fingerprints(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /) -> None:
+    """Put the FarmHash fingerprint of each span in `out` (uint64)."""
+
+def parse_slices(data: _Buffer, starts: _Buffer, sizes: _Buffer, key: bytes, slices: _Buffer, out: _Buffer, /) -> bool:
+    """Decode a part of each Example's int64 list. `slices` has rows of its length, skip, take and place in `out`."""
+
+def fit_rows(sizes: _Buffer, edges: _Buffer, width: int, keys: _Buffer, rows: _Buffer, row_counts: _Buffer, /) -> None:
+    """Give each item (int32) a row within its group. Without `keys`, nothing is swapped."""
+
+def number_segments(lengths: _Buffer, edges: _Buffer, width: int, positions: _Buffer, segments: _Buffer, /) -> None:
+    """Fill position and segment ids. Row r has the segments from `edges[r]` to `edges[r + 1]`."""

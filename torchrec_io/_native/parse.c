@@ -9,10 +9,11 @@
 
 typedef struct { const uint8_t *at, *end; } Bytes;
 
-/* How every writer encodes an entry that holds one small number: nearly all of a table. */
+/* How every writer encodes an entry that holds one small number or word: nearly all of a table. */
 typedef struct {
     uint64_t key_mask, key_start; /* Of the key's first eight bytes. */
     uint64_t value_head;          /* The six bytes between key and number, were the number's length zero. */
+    uint32_t longest_value;
     uint32_t entry_head;          /* The four before the key, less the entry's length. */
     int32_t follower;             /* The column that came next last time. Most writers keep their key order. */
 } Shortcut;
@@ -95,7 +96,7 @@ INLINE uint64_t varint_ends_in_block(const uint8_t *block) {
 /* ---- values ---- */
 
 /* Where a Feature's values go. `out` is NULL when they are only counted. */
-typedef struct { uint8_t *out; size_t count, capacity; } Sink;
+typedef struct { uint8_t *out; size_t count, capacity; const Words *words; } Sink;
 
 INLINE bool put(Sink *sink, const void *values, size_t count, size_t item_size) {
     if (sink->out) {
@@ -107,6 +108,10 @@ INLINE bool put(Sink *sink, const void *values, size_t count, size_t item_size) 
 }
 
 INLINE bool put_bytes(const Parser *parser, Sink *sink, Bytes value) {
+    if (sink->words) {
+        int64_t number = number_of_word(sink->words, value.at, value.end - value.at);
+        return put(sink, &number, 1, sizeof number);
+    }
     int64_t span[2] = {value.at - parser->base, value.end - value.at};
     return put(sink, span, 1, sizeof span);
 }
@@ -177,11 +182,11 @@ static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes featur
 /* ---- columns ---- */
 
 INLINE Sink open_sink(const Column *column, size_t row) {
-    static const size_t ITEM_SIZE[] = {[KIND_BYTES] = 16, [KIND_FLOAT] = 4, [KIND_INT64] = 8};
     if (!column->values) return (Sink){0};
-    if (column->width >= 0) return (Sink){column->values + row * column->width * ITEM_SIZE[column->kind], 0, column->width};
-    return (Sink){column->values + column->value_total * ITEM_SIZE[column->kind], 0,
-                  column->value_capacity - column->value_total};
+    const Words *words = column->words.buckets ? &column->words : NULL;
+    size_t item_size = column->kind == KIND_FLOAT ? 4 : column->kind == KIND_BYTES && !words ? 16 : 8;
+    if (column->width >= 0) return (Sink){column->values + row * column->width * item_size, 0, column->width, words};
+    return (Sink){column->values + column->value_total * item_size, 0, column->value_capacity - column->value_total, words};
 }
 
 INLINE bool close_sink(Column *column, size_t row, const Sink *sink) {
@@ -271,7 +276,7 @@ INLINE bool put_scalar(const Parser *parser, int32_t index, size_t row, Bytes *m
     size_t key_size = column->key_size;
     if ((size_t)(parser->limit - at) < key_size + 18 || (load32(at) & 0xffff80ff) != shortcut->entry_head) return false;
     size_t entry_size = at[1] + 2, size = entry_size - key_size - 10;
-    if (size - 1 > 7 || entry_size > (size_t)(map->end - at) || (load64(at + 4) & shortcut->key_mask) != shortcut->key_start ||
+    if (size - 1 >= shortcut->longest_value || entry_size > (size_t)(map->end - at) || (load64(at + 4) & shortcut->key_mask) != shortcut->key_start ||
         load64(at + 4 + key_size) << 16 != (shortcut->value_head + size * 0x010001000100) << 16 ||
         (key_size > 8 && memcmp(at + 12, column->key + 8, key_size - 8)))
         return false;
@@ -279,6 +284,8 @@ INLINE bool put_scalar(const Parser *parser, int32_t index, size_t row, Bytes *m
     if (column->kind == KIND_FLOAT) {
         if (size != 4) return false;
         memcpy(column->values + 4 * row, &word, 4);
+    } else if (column->kind == KIND_BYTES) {
+        ((int64_t *)column->values)[row] = number_of_word(&column->words, at + 10 + key_size, size);
     } else {
         if ((stops & -stops) != 1ull << (8 * size - 1)) return false;
         ((int64_t *)column->values)[row] = squeeze(word & (stops ^ (stops - 1)));
@@ -294,6 +301,12 @@ INLINE bool find_features(const Parser *parser, size_t row, Bytes map, bool sequ
         int32_t index = *guess;
         if (LIKELY(index >= 0 && !sequence && put_scalar(parser, index, row, &map))) {
             guess = &parser->shortcuts[index].follower;
+            continue;
+        }
+        /* Where a feature is merely left out, the guess stays for the next record. */
+        int32_t after = index >= 0 ? parser->shortcuts[index].follower : -1;
+        if (after >= 0 && !sequence && put_scalar(parser, after, row, &map)) {
+            guess = &parser->shortcuts[after].follower;
             continue;
         }
         Bytes entry, key, value;
@@ -402,9 +415,44 @@ bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, 
     return true;
 }
 
+/* Moves past up to `count` varints. Returns how many there were. */
+static int64_t skip_varints(Bytes *in, int64_t count) {
+    int64_t skipped = 0;
+    for (; count - skipped > 64 && in->end - in->at >= 64; in->at += 64) skipped += __builtin_popcountll(varint_ends_in_block(in->at));
+    for (; count - skipped > 8 && in->end - in->at >= 8; in->at += 8) skipped += (varint_ends(load64(in->at)) >> 7) * 0x0101010101010101 >> 56;
+    for (; skipped < count && in->at < in->end; in->at++) skipped += *in->at < 0x80;
+    return skipped;
+}
+
+static bool put_slice(const Parser *parser, Bytes feature, const Slice *slice, int64_t *out) {
+    Bytes list, packed;
+    if (!feature.at || !only_field(feature, KIND_INT64 << 3 | 2, &list)) return false;
+    if (!slice->length) return list.at == list.end;
+    if (!only_field(list, 0x0a, &packed) || skip_varints(&packed, slice->skip) != slice->skip) return false;
+    Bytes wanted = packed;
+    if (slice->skip + slice->take < slice->length) {
+        skip_varints(&packed, slice->take);
+        wanted.end = packed.at;
+    }
+    Sink sink = {(uint8_t *)(out + slice->place), 0, slice->take, NULL};
+    return put_packed_varints(parser, &sink, wanted) && sink.count == (size_t)slice->take;
+}
+
+bool parse_slices(Parser *parser, const Spans *payloads, const Slice *slices, int64_t *out) {
+    parser->base = payloads->data, parser->limit = payloads->data + payloads->size;
+    for (size_t i = 0; i < payloads->count; i++) {
+        Bytes payload = {payloads->data + payloads->starts[i], payloads->data + payloads->starts[i] + payloads->sizes[i]}, map;
+        parser->found[0].at = NULL;
+        if (!only_field(payload, 0x0a, &map) || !find_features(parser, 0, map, false) || !put_slice(parser, parser->found[0], &slices[i], out))
+            return false;
+    }
+    return true;
+}
+
 static Shortcut shortcut_for(const Column *column) {
     Shortcut shortcut = {.follower = -1, .entry_head = 0x8000}; /* Matches nothing. */
-    if (column->width != 1 || column->kind == KIND_BYTES || column->key_size > 100) return shortcut;
+    if (column->width != 1 || (column->kind == KIND_BYTES && !column->words.buckets) || column->key_size > 100) return shortcut;
+    shortcut.longest_value = column->kind == KIND_BYTES ? 120 : 8;
     shortcut.key_mask = column->key_size < 8 ? (1ull << 8 * column->key_size) - 1 : ~0ull;
     shortcut.key_start = load64(column->key) & shortcut.key_mask;
     shortcut.entry_head = 0x0a | 0x0a << 16 | column->key_size << 24;

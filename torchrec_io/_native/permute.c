@@ -1,12 +1,6 @@
 /* The keyed permutation of order/permutation.py. The two must agree for ever: a seed keeps its order. */
 #include "records.h"
 
-INLINE uint64_t mix(uint64_t x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-}
-
 INLINE uint64_t add_below(uint64_t half, uint64_t other, uint64_t key, uint64_t modulus) {
     half += (mix(other + key) >> 32) * modulus >> 32;
     return half >= modulus ? half - modulus : half;

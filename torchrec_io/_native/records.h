@@ -18,6 +18,15 @@
 INLINE uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return v; }
 INLINE uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
 
+/* As in order/permutation.py. */
+INLINE uint64_t mix(uint64_t x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+INLINE uint64_t random_bits(uint64_t key, uint64_t counter) { return mix(key + (counter + 1) * 0x9e3779b97f4a7c15); }
+
 /* Byte strings inside one buffer. */
 typedef struct {
     const uint8_t *data;
@@ -51,6 +60,17 @@ size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *of
 void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors);
 void guard_mapped_reads(void); /* Call with the GIL held, before read_ranges. */
 
+/* words.c */
+typedef struct { uint64_t hash, place; } WordSlot; /* `place` counts from 1, and is 0 in an empty slot. */
+typedef struct {
+    uint64_t buckets, first_bucket; /* For words that have no slot. No buckets means that strings stay strings. */
+    const WordSlot *slots;          /* A word is at `hash >> shift`, or after it with no empty slot between. */
+    size_t slot_count;
+    int shift;
+} Words;
+uint64_t fingerprint(const uint8_t *word, size_t size);
+int64_t number_of_word(const Words *words, const uint8_t *word, size_t size);
+
 /* parse.c. The numbers match payloads/stored.py and formats/container.py. */
 enum { KIND_BYTES = 1, KIND_FLOAT, KIND_INT64 };
 enum { CONTENT_EXAMPLE, CONTENT_MXNET_IMAGE, CONTENT_SAGEMAKER, CONTENT_INSIGHTFACE };
@@ -60,6 +80,7 @@ typedef struct {
     size_t key_size;
     int kind;
     bool sequence;
+    Words words;          /* Turns a bytes value into an int64. */
     int64_t width;        /* Values in every record, or -1 when that varies. */
     uint8_t *values;      /* NULL to count only. A bytes value is its (start, size) in the payloads. */
     int32_t *step_counts; /* Values in each step of a sequence. */
@@ -71,6 +92,11 @@ typedef struct Parser Parser;
 Parser *new_parser(Column *columns, size_t column_count, bool no_other_keys); /* Release it with free(). */
 /* `rows` has each payload's row in the columns. NULL counts from 0. */
 bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, const int64_t *rows);
+
+/* Of a list of `length` integers, `take` from `skip` on go to `place`. */
+typedef struct { int64_t length, skip, take, place; } Slice;
+/* For a parser of one int64 column, and Examples. */
+bool parse_slices(Parser *parser, const Spans *payloads, const Slice *slices, int64_t *out);
 
 /* pipeline.c: reading, checking and parsing in one go, for columns of numbers with a width. */
 typedef struct {
@@ -97,3 +123,8 @@ void encode_examples(const SourceColumn *columns, size_t column_count, size_t ro
 /* permute.c */
 void feistel(int64_t *values, size_t count, uint64_t size, uint64_t high, uint64_t low, const uint64_t *keys,
              size_t rounds);
+
+/* packing.c */
+bool fit_rows(const int32_t *sizes, const int64_t *edges, size_t groups, int32_t width, const uint64_t *keys, int32_t *rows,
+              int64_t *row_counts);
+void number_segments(const int64_t *lengths, const int64_t *edges, size_t rows, size_t width, int64_t *positions, int64_t *segments);

@@ -134,24 +134,30 @@ static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output)
     Py_ssize_t count = PyList_Size(fields);
     REQUIRE(PyList_Size(values) == count && PyList_Size(step_counts) == count);
     REQUIRE(COUNT(counts, int32_t) == count * rows && COUNT(totals, int64_t) == 3 * (size_t)count);
-    BUFFER_LIST(list, Column, count, 2);
+    BUFFER_LIST(list, Column, count, 3);
     Column *columns = list.items;
     for (Py_ssize_t i = 0; i < count; i++) {
-        Py_buffer *out = &list.buffers[2 * i], *steps = out + 1;
+        Py_buffer *out = &list.buffers[3 * i], *steps = out + 1, *slots = out + 2;
         const char *key;
         Py_ssize_t padded_size;
         int kind, sequence;
         long long width;
-        if (!PyArg_ParseTuple(PyList_GetItem(fields, i), "y#ipL", &key, &padded_size, &kind, &sequence, &width)) return NULL;
+        unsigned long long buckets = 0, first_bucket = 0;
+        int shift = 0;
+        if (!PyArg_ParseTuple(PyList_GetItem(fields, i), "y#ipL|KKiy*", &key, &padded_size, &kind, &sequence, &width, &buckets,
+                              &first_bucket, &shift, slots))
+            return NULL;
+        REQUIRE(shift >= 0 && shift < 64);
         PyObject *out_object = PyList_GetItem(values, i), *steps_object = PyList_GetItem(step_counts, i);
         if (out_object != Py_None && PyObject_GetBuffer(out_object, out, PyBUF_WRITABLE) < 0) return NULL;
         if (steps_object != Py_None && PyObject_GetBuffer(steps_object, steps, PyBUF_WRITABLE) < 0) return NULL;
         REQUIRE(padded_size >= 8 && kind >= KIND_BYTES && kind <= KIND_INT64 && width <= INT32_MAX);
-        size_t capacity = out->len / item_size(kind, 16);
+        size_t capacity = out->len / item_size(kind, buckets ? 8 : 16);
         REQUIRE(width < 0 || (!sequence && out->buf && capacity == width * rows));
-        REQUIRE(input->payloads || (kind != KIND_BYTES && width >= 0));
+        REQUIRE(input->payloads || ((kind != KIND_BYTES || buckets) && width >= 0));
         columns[i] = (Column){
             .key = (const uint8_t *)key, .key_size = padded_size - 8, .kind = kind, .sequence = sequence, .width = width,
+            .words = {buckets, first_bucket, slots->buf, COUNT(*slots, WordSlot), shift},
             .values = out->buf, .value_capacity = capacity, .step_counts = steps->buf,
             .step_capacity = COUNT(*steps, int32_t), .counts = (int32_t *)counts.buf + i * rows,
         };
@@ -244,10 +250,80 @@ static PyObject *py_feistel(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *py_fingerprints(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(out);
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &data, &starts, &sizes, &out)) return NULL;
+    Spans words = spans_of(&data, &starts, &sizes);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && out.len == starts.len);
+    for (size_t i = 0; i < words.count; i++) ((uint64_t *)out.buf)[i] = fingerprint(words.data + words.starts[i], words.sizes[i]);
+    Py_RETURN_NONE;
+}
+
+static bool slices_fit(const Slice *slices, size_t count, uint64_t room) {
+    for (const Slice *slice = slices; slice < slices + count; slice++)
+        if ((uint64_t)slice->skip > INT32_MAX || (uint64_t)slice->place > room || (uint64_t)slice->take > room - slice->place) return false;
+    return true;
+}
+
+static PyObject *py_parse_slices(PyObject *self, PyObject *args) {
+    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(key); BUFFER(slices); BUFFER(out);
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*", &data, &starts, &sizes, &key, &slices, &out)) return NULL;
+    Spans payloads = spans_of(&data, &starts, &sizes);
+    REQUIRE(spans_fit(&data, &starts, &sizes) && key.len >= 8 && COUNT(slices, Slice) == payloads.count);
+    REQUIRE(slices_fit(slices.buf, payloads.count, COUNT(out, int64_t)));
+    Column column = {.key = key.buf, .key_size = key.len - 8, .kind = KIND_INT64, .width = -1};
+    Parser *parser = new_parser(&column, 1, false);
+    if (!parser) return PyErr_NoMemory();
+    bool parsed;
+    Py_BEGIN_ALLOW_THREADS
+    parsed = parse_slices(parser, &payloads, slices.buf, out.buf);
+    Py_END_ALLOW_THREADS
+    free(parser);
+    return PyBool_FromLong(parsed);
+}
+
+static bool edges_fit(const Py_buffer *edges, size_t items) {
+    const int64_t *edge = edges->buf;
+    size_t count = COUNT(*edges, int64_t);
+    for (size_t i = 1; i < count; i++)
+        if (edge[i] < edge[i - 1]) return false;
+    return count && all_in_range(edge, count, items + 1);
+}
+
+static PyObject *py_fit_rows(PyObject *self, PyObject *args) {
+    BUFFER(sizes); BUFFER(edges); BUFFER(keys); BUFFER(rows); BUFFER(row_counts);
+    int width;
+    if (!PyArg_ParseTuple(args, "y*y*iy*w*w*", &sizes, &edges, &width, &keys, &rows, &row_counts)) return NULL;
+    size_t items = COUNT(sizes, int32_t), groups = COUNT(row_counts, int64_t);
+    REQUIRE(width > 0 && width < 1 << 30 && items < INT32_MAX && rows.len == sizes.len && (!keys.len || keys.len == row_counts.len));
+    REQUIRE(COUNT(edges, int64_t) == groups + 1 && edges_fit(&edges, items));
+    bool are_short = true, fitted;
+    for (size_t i = 0; i < items; i++) are_short &= ((uint32_t *)sizes.buf)[i] <= (uint32_t)width;
+    REQUIRE(are_short);
+    Py_BEGIN_ALLOW_THREADS
+    fitted = fit_rows(sizes.buf, edges.buf, groups, width, keys.len ? keys.buf : NULL, rows.buf, row_counts.buf);
+    Py_END_ALLOW_THREADS
+    if (!fitted) return PyErr_NoMemory();
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_number_segments(PyObject *self, PyObject *args) {
+    BUFFER(lengths); BUFFER(edges); BUFFER(positions); BUFFER(segments);
+    int width;
+    if (!PyArg_ParseTuple(args, "y*y*iw*w*", &lengths, &edges, &width, &positions, &segments)) return NULL;
+    size_t rows = COUNT(edges, int64_t) - 1;
+    REQUIRE(width > 0 && edges_fit(&edges, COUNT(lengths, int64_t)));
+    REQUIRE(COUNT(positions, int64_t) == rows * width && segments.len == positions.len);
+    Py_BEGIN_ALLOW_THREADS
+    number_segments(lengths.buf, edges.buf, rows, width, positions.buf, segments.buf);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     METHOD(checksums), METHOD(walk_frames), METHOD(unframe), METHOD(frame_tfrecords), METHOD(read_ranges),
     METHOD(release_files), METHOD(parse_columns), METHOD(encode_examples), METHOD(feistel), METHOD(gather),
-    METHOD(read_columns), {0},
+    METHOD(read_columns), METHOD(fingerprints), METHOD(parse_slices), METHOD(fit_rows), METHOD(number_segments), {0},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_records", .m_size = -1, .m_methods = methods};
 

@@ -19,6 +19,12 @@ def offsets_of(sizes: Array | Sequence[int]) -> Array:
     return offsets
 
 
+def runs_of(starts: Array, counts: Array) -> Array:
+    """The ranges of `counts` numbers from `starts`, end to end."""
+    offsets = offsets_of(counts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+
+
 def split_by_size(sizes: Array, most: int) -> Iterator[slice]:
     """Consecutive runs of items. Only a run of one item can exceed `most`."""
     offsets, start = offsets_of(sizes), 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +16,11 @@ def decoder_for(spec: object, name: str, by_name: Mapping[str, Any], plan: Image
     match spec:
         case decoders.Decoder():
             return spec
-        case specs.NumberSpec():
+        case specs.NumberSpec() | specs.WordSpec():
             return decoders.NumbersDecoder(spec, name)
+        case specs.Bytes(key=tuple(keys)):
+            each = [decoder_for(dataclasses.replace(spec, key=key), name, by_name) for key in keys]
+            return decoders.StackedStringsDecoder(each)
         case specs.Text():
             return decoders.TextDecoder(spec, name, spec.shape)
         case specs.Bytes():

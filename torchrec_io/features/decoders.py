@@ -19,11 +19,12 @@ from ..payloads.dtypes import convert, from_bytes, numpy_dtype
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
 from ..payloads.tensor_proto import decode_tensor
-from ..records.payloads import Payloads
+from ..records.payloads import Fetched
 from . import specs
-from .columns import Column, Dense, Jagged, Objects, Rule, split
+from .columns import Column, Dense, FeaturePath, Jagged, Objects, Rule, split
 from .footprint import Footprint
 from .parsing import ABSENT, Field, MissingFeatureError, RowError, Stored, row_error
+from .words import Words, as_word
 
 _OBJECT_BYTES = 64  # what Python adds to a string
 
@@ -35,7 +36,7 @@ class Context:
     numbers: Array
     valid: Array
     seeds: Array
-    payloads: Payloads | None = None  # None where they were read and parsed in one go
+    payloads: Fetched | None = None  # None where they were read and parsed in one go
     bad_images: dict[int, str] = dataclasses.field(default_factory=dict)  # by row
     threads: int = 1  # that images may be shared out over
 
@@ -46,6 +47,7 @@ class Context:
 
 class Decoder:
     fields: Sequence[Field] = ()
+    inner_paths: Sequence[FeaturePath] = ()  # of the features inside its values, which a transform may name
     rule = Rule()
     footprint = Footprint(inflates=True)
     form: str | None = None  # what its values are, where that is known before they are decoded
@@ -134,12 +136,14 @@ def _array_rule(spec: specs.ArraySpec, shape: tuple[Any, ...]) -> Rule:
     return Rule(axes[0] if len(axes) == 1 else None, spec.pad_value, spec.max_length, spec.ragged)
 
 
-def _array_form(spec: specs.NumberSpec | specs.Raw, shape: tuple[Any, ...]) -> str:
+def _array_form(spec: specs.NumberSpec | specs.WordSpec | specs.Raw, shape: tuple[Any, ...]) -> str:
     sizes = tuple(size if isinstance(size, int) else None for size in (None,) * spec.sequence + shape)
     return f"{spec.dtype} of shape {sizes}"
 
 
-def _array_footprint(spec: specs.NumberSpec | specs.Raw, shape: tuple[Any, ...], growth: int) -> Footprint:
+def _array_footprint(
+    spec: specs.NumberSpec | specs.WordSpec | specs.Raw, shape: tuple[Any, ...], growth: int
+) -> Footprint:
     """`growth` is the most bytes that a stored byte becomes."""
     sizes = [size for size in shape if isinstance(size, int)]
     unit_bytes = math.prod(sizes) * numpy_dtype(spec.dtype).itemsize
@@ -150,12 +154,18 @@ def _array_footprint(spec: specs.NumberSpec | specs.Raw, shape: tuple[Any, ...],
     return Footprint(0, growth, pads=spec.ragged == "pad")
 
 
-def _array_default(spec: specs.NumberSpec | specs.Raw, name: str) -> Any:
+def _numbered(default: Any, words: Words) -> Any:
+    if isinstance(default, list | tuple):
+        return [_numbered(item, words) for item in default]
+    return words.numbers_of([as_word(default)])[0] if isinstance(default, str | bytes) else default
+
+
+def _array_default(spec: specs.NumberSpec | specs.WordSpec | specs.Raw, name: str) -> Any:
     if spec.default is specs.NO_DEFAULT:
         return spec.default
     shape = [size if isinstance(size, int) else -1 for size in ((None,) * spec.sequence + spec.shape)]
     try:
-        given = np.asarray(spec.default)
+        given = np.asarray(_numbered(spec.default, spec.words) if isinstance(spec, specs.WordSpec) else spec.default)
         values, overflow = convert(given, spec.dtype)
         if given.dtype.kind in "biuf" and overflow is None:
             if shape.count(-1) > 1 and values.ndim == len(shape):
@@ -174,8 +184,10 @@ def _array_default(spec: specs.NumberSpec | specs.Raw, name: str) -> Any:
 
 
 class NumbersDecoder(_StoredDecoder):
-    def __init__(self, spec: specs.NumberSpec, name: str) -> None:
+    def __init__(self, spec: specs.NumberSpec | specs.WordSpec, name: str) -> None:
         super().__init__(spec, name, Kind.FLOAT if isinstance(spec, specs.Float) else Kind.INT64, spec.shape)
+        if isinstance(spec, specs.WordSpec):
+            self.fields = [field._replace(kind=Kind.BYTES, words=spec.words) for field in self.fields]
         self._dtype_name, self._dtype = spec.dtype, numpy_dtype(spec.dtype)
         self._stacked = isinstance(spec.key, tuple)
         self._default = _array_default(spec, name)
@@ -276,6 +288,18 @@ class TextDecoder(StringsDecoder):
             return str(data, "utf-8")
         except UnicodeDecodeError as error:
             raise BadPayloadError(f"byte {error.start:,} is not UTF-8. Read it with Bytes()") from None
+
+
+class StackedStringsDecoder(Decoder):
+    form = StringsDecoder.form
+
+    def __init__(self, parts: Sequence[Decoder]) -> None:
+        self._parts, self.fields = parts, [part.fields[0] for part in parts]
+        self.footprint = Footprint.of_all(part.footprint for part in parts)
+
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        columns: list[Any] = [part.build([own], context) for part, own in zip(self._parts, stored, strict=True)]
+        return Objects(list(map(list, zip(*(column.items for column in columns), strict=True))))
 
 
 class TensorProtoDecoder(StringsDecoder):

@@ -230,7 +230,7 @@ def _values_by_spec(spec: specs.StoredSpec, value: Any, out: dict[Key, Any]) -> 
     if isinstance(spec, specs.Image):
         check_shape((len(value),) if spec.shape else (), spec.shape)
         return list(map(_encoded_image, value if spec.shape else [value]))
-    if isinstance(spec, specs.Bytes):
+    if isinstance(spec, specs.Bytes | specs.WordSpec):
         strings = [value] if isinstance(value, (str, *_BYTES)) else np.array(value, object).ravel().tolist()
         check_shape((len(strings),), spec.shape)
         return list(map(_as_bytes, strings))

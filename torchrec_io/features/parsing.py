@@ -21,6 +21,7 @@ from ..payloads.stored import Key, Kind, Values, describe_values, kind_of, store
 from ..payloads.tensor_proto import looks_like_tensor
 from ..records.payloads import Payloads
 from ..records.protocol import Records
+from .words import Words
 
 ABSENT, NO_KIND = -1, -2
 _DTYPES = {Kind.BYTES: np.dtype((np.int64, 2)), Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}
@@ -30,6 +31,11 @@ class Field(NamedTuple):
     key: Key
     kind: Kind
     width: int = -1  # the values in every record, or -1 if that varies
+    words: Words | None = None  # turns bytes into int64
+
+    @property
+    def result_kind(self) -> Kind:
+        return Kind.INT64 if self.words else self.kind
 
 
 class Stored(NamedTuple):
@@ -73,10 +79,10 @@ class Parser:
             if field.key in passes[-1]:
                 passes.append({})
             passes[-1][field.key] = index
-        self._passes = [[_native_field(self.fields[index]) for index in part.values()] for part in passes if part]
+        self._passes = [_NativePass.of([fields[index] for index in part.values()]) for part in passes if part]
         self._recyclers = [Recycler() for _ in fields]
         self.only_fixed_numbers = len(self._passes) == 1 and all(
-            kind != Kind.BYTES and width >= 0 for _, kind, width in fields
+            field.result_kind != Kind.BYTES and field.width >= 0 for field in fields
         )
 
     def parse(self, payloads: Payloads) -> list[Stored]:
@@ -110,45 +116,53 @@ class Parser:
         return columns
 
 
-def _native_field(field: Field) -> tuple[bytes, Kind, bool, int]:
-    return (
-        field.key.name.encode(errors="surrogateescape") + bytes(8),
-        field.kind,
-        field.key.sequence,
-        field.width,
-    )
+def native_key(key: Key) -> bytes:
+    return key.name.encode(errors="surrogateescape") + bytes(8)
+
+
+class _NativePass(NamedTuple):
+    fields: list[tuple[Any, ...]]  # as _records.pyi has them
+    results: list[tuple[Kind, bool, int]]  # each one's kind, whether it is a sequence, and its width
+
+    @classmethod
+    def of(cls, fields: Sequence[Field]) -> _NativePass:
+        return cls(
+            [(native_key(key), kind, key.sequence, width, *(words or ())) for key, kind, width, words in fields],
+            [(field.result_kind, field.key.sequence, field.width) for field in fields],
+        )
 
 
 def _fill_natively(
     fill: Callable[[Any], bool],
     rows: int,
     data: Buffer,
-    fields: list[tuple[bytes, Kind, bool, int]],
+    native: _NativePass,
     recyclers: list[Recycler],
     no_other_keys: bool,
 ) -> list[Stored] | None:
+    fields = native.results
     values = [
         recycler.empty(rows * width, _DTYPES[kind]) if width >= 0 else None
-        for (_, kind, _, width), recycler in zip(fields, recyclers, strict=False)
+        for (kind, _, width), recycler in zip(fields, recyclers, strict=False)
     ]
     steps: list[Array | None] = [None] * len(fields)
     counts, totals = np.zeros((len(fields), rows), np.int32), np.zeros((len(fields), 3), np.int64)
-    output = (fields, values, steps, counts, totals, no_other_keys)
+    output = (native.fields, values, steps, counts, totals, no_other_keys)
     if not fill(output):
         return None
     if unsized := [index for index, column in enumerate(values) if column is None]:  # that pass only counted these
         for index in unsized:
-            values[index] = np.empty(totals[index, 0], _DTYPES[fields[index][1]])
-            steps[index] = np.empty(totals[index, 1], np.int32) if fields[index][2] else None
+            values[index] = np.empty(totals[index, 0], _DTYPES[fields[index][0]])
+            steps[index] = np.empty(totals[index, 1], np.int32) if fields[index][1] else None
         if not fill(output):
             return None
     columns = []
-    for (_, kind, _, width), column, count, step, missing in zip(
+    for (kind, _, width), column, count, step, missing in zip(
         fields, values, counts, steps, totals[:, 2].tolist(), strict=True
     ):
         assert column is not None
         if missing and width >= 0:
-            column[np.repeat(count < 0, width)] = 0
+            column[count < 0 if width == 1 else np.repeat(count < 0, width)] = 0
         spans_or_numbers = Spans(data, *column.T.copy()) if kind == Kind.BYTES else column
         columns.append(Stored(spans_or_numbers, count, step, missing > 0))
     return columns
@@ -222,7 +236,8 @@ def parse_in_python(payloads: Payloads, fields: Sequence[Field]) -> list[Stored]
     columns = []
     for field, part, count, step in zip(fields, parts, counts, steps, strict=True):
         if field.kind == Kind.BYTES:
-            values: Any = Spans.of([string for strings in part for string in strings])
+            strings = [string for strings in part for string in strings]
+            values: Any = field.words.numbers_of(strings) if field.words else Spans.of(strings)
         else:
             values = np.concatenate([np.zeros(0, _DTYPES[field.kind]), *part])
         columns.append(

@@ -50,7 +50,7 @@ class Schema:
 
     def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
         """`describe` says where a record is, for an error."""
-        assert context.payloads
+        assert isinstance(context.payloads, Payloads)
         try:
             return Columns(self._columns(context, context.payloads), len(context.numbers))
         except RowError as error:

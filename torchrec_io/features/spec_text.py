@@ -8,7 +8,21 @@ from typing import Any
 
 from . import specs
 
-_NAMES = ("Int64", "Float", "Bytes", "Text", "Image", "Mask", "Boxes", "Raw", "TensorProto", "RecordNumber", "Valid")
+_NAMES = (
+    "Int64",
+    "Float",
+    "Bytes",
+    "Text",
+    "Hashed",
+    "Lookup",
+    "Image",
+    "Mask",
+    "Boxes",
+    "Raw",
+    "TensorProto",
+    "RecordNumber",
+    "Valid",
+)
 
 
 def parse_spec(text: str) -> specs.Spec:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import operator
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 from ..payloads.dtypes import dtype_name
+from .words import Words, vocabulary_of
 
 BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH", "YXYX")
 IMAGE_MODES = ("RGB", "L", "RGBA", None)
@@ -27,8 +30,10 @@ class Spec:
         given = [
             (field, getattr(self, field.name))
             for field in sorted(fields(self), key=lambda field: field.kw_only is True)
+            if field.init
         ]
-        changed = [f"{field.name}={value!r}" for field, value in given if repr(value) != repr(field.default)]
+        texts = [(field, reprlib.repr(value) if field.name == "vocabulary" else repr(value)) for field, value in given]
+        changed = [f"{field.name}={text}" for field, text in texts if text != repr(field.default)]
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def _set(self, name: str, value: object) -> None:
@@ -56,12 +61,12 @@ class StoredSpec(Spec):
     sequence: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.key, list | tuple) and isinstance(self, NumberSpec):
+        if isinstance(self.key, list | tuple) and isinstance(self, NumberSpec | WordSpec | Bytes):
             self._set("key", tuple(self.key))
             if not self.key or not all(isinstance(key, str) for key in self.key) or None in self.shape or self.sequence:
                 raise ValueError("key=[...] stacks one or more named features of a fixed shape, and no feature lists.")
         elif not isinstance(self.key, str | None):
-            raise TypeError(f"key must be a string; got {self.key!r}. Only Int64 and Float stack several keys.")
+            raise TypeError(f"key must be a string; got {self.key!r}. Only numbers and strings stack several keys.")
 
     def _set_shape(self, shape: Any, *, names: bool = False) -> None:
         try:
@@ -121,7 +126,7 @@ class Float(NumberSpec):
 
 @dataclass(frozen=True, repr=False)
 class Bytes(StoredSpec):
-    """`bytes`, or with a `shape` a list of them."""
+    """`bytes`, or with a `shape` a list of them. `key=[...]` gives a list with an item for each."""
 
     shape: Any = ()
 
@@ -133,6 +138,66 @@ class Bytes(StoredSpec):
 @dataclass(frozen=True, repr=False)
 class Text(Bytes):
     """UTF-8 text as `str`, or with a `shape` a list of them."""
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class WordSpec(ArraySpec):
+    shape: Any = ()
+    dtype: ClassVar[str] = "int64"
+    words: Words = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape)
+        super().__post_init__()
+
+
+@dataclass(frozen=True, repr=False)
+class Hashed(WordSpec):
+    """Strings as int64 buckets, equal to `tf.strings.to_hash_bucket_fast`. Its other options are those of `Int64`.
+
+    Args:
+        buckets: How many there are.
+        key: The stored name, or a list of them to stack.
+        shape: `(None,)` for any number of strings.
+        default: Where the feature is absent: a string, which is hashed, or a number.
+
+    Example:
+        >>> features = {"sparse": rio.Hashed(1_000_000, key=[f"C{n}" for n in range(1, 27)], default="")}
+    """
+
+    buckets: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("words", Words(_bucket_count("buckets", self.buckets)))
+
+
+@dataclass(frozen=True, repr=False)
+class Lookup(WordSpec):
+    """Strings as their places in a vocabulary, equal to `tf.lookup.StaticVocabularyTable`. Options are `Hashed`'s.
+
+    Args:
+        vocabulary: A list of words, or a UTF-8 file with one on each line.
+        oov_buckets: Other words are hashed into this many numbers, which follow the vocabulary's.
+
+    Example:
+        >>> features = {"country": rio.Lookup(["de", "fr"]), "query": rio.Lookup("words.txt", 100, shape=(None,))}
+    """
+
+    vocabulary: Any = dataclasses.field(compare=False)
+    oov_buckets: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.vocabulary, Iterator):  # a copy of the spec reads it again
+            self._set("vocabulary", list(self.vocabulary))
+        self._set("words", vocabulary_of(self.vocabulary, _bucket_count("oov_buckets", self.oov_buckets)))
+
+
+def _bucket_count(name: str, count: int) -> int:
+    if not 1 <= operator.index(count) < 2**62:
+        raise ValueError(f"{name} must be from 1 to 2**62; got {count}.")
+    return int(count)
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,50 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, split_by_size
 from .._util.threads import ordered_map, usable_cores
 from .._util.trees import map_leaves
-from ..features.columns import Column, Corners, Dense, FeaturePath
-from ..features.schema import SpecSchema
+from ..features.columns import Column, Corners, Dense
 from ..payloads.dtypes import bfloat16_to_float32, name_of
+from ..pipeline.derived.common import DerivedRecords
 from ..pipeline.driver import read_records
 from ..pipeline.source import Source
-from ..records.reads import in_parts
-from ..records.shard_set import ShardSet
-from .survey import first_kind
+from ..records.reads import LONGEST_READ
+from ..records.selection import Selection
+
+_MOST_IN_GROUP = 1 << 16
 
 
-def read_whole_columns(
-    shards: ShardSet, source: Source, specs: Mapping[FeaturePath, Any], names: Sequence[str]
-) -> dict[str, Array]:
-    """A name that `specs` lacks is read as it is stored."""
-    if not names:
-        return {}
-    selection, given = source.selection, {"/".join(path): spec for path, spec in specs.items()}
-    wanted: dict[FeaturePath, Any] = {
-        (name,): given.get(name) or first_kind(shards, selection.numbers, name) for name in names
-    }
-    plain = Source(source.records, selection, SpecSchema(wanted, {}, specs))
+def read_whole_columns(source: Source) -> dict[str, Array]:
+    selection = source.selection
 
     def read(numbers: Array) -> dict[str, Array]:
-        columns = read_records(plain, numbers, numbers.astype(np.uint64))
-        return {name: as_array(columns.by_path[name,], len(numbers)) for name in names}
+        columns = read_records(source, numbers, numbers.astype(np.uint64))
+        return {"/".join(path): as_array(column, len(numbers)) for path, column in columns.by_path.items()}
 
     # In stored order, so that compressed shards are inflated once whatever the selection's order.
     ordered, places = selection.sorted_with_places()
-    groups = in_parts(shards, ordered.numbers) if len(selection) else [np.zeros(0, np.int64)]
+    groups = _in_groups(source, ordered) if len(selection) else [np.zeros(0, np.int64)]
     parts = list(ordered_map(read, groups, usable_cores()))
-    columns = {}
-    for name in dict.fromkeys(names):
-        values = joined([part.pop(name) for part in parts])
-        values = values if name in given else _simplest(values)
-        columns[name] = values if places is None else values[places]
-    return columns
+    columns = {name: joined([part.pop(name) for part in parts]) for name in list(parts[0])}
+    return {name: values if places is None else values[places] for name, values in columns.items()}
+
+
+def _in_groups(source: Source, selection: Selection) -> Iterator[Array]:
+    records = source.records.in_epoch(0, bool(source.order.block_records))
+    # A step's size counts its frames, which a column of actions does not read.
+    most_bytes = LONGEST_READ * (8 if isinstance(records, DerivedRecords) else 1)
+    for start in range(0, len(selection), _MOST_IN_GROUP):
+        numbers = selection.at(np.arange(start, min(start + _MOST_IN_GROUP, len(selection))))
+        sizes = records.sizes(numbers) + source.schema.footprint.fixed_bytes
+        yield from (numbers[part] for part in split_by_size(sizes, most_bytes))
 
 
 def as_array(column: Column, size: int) -> Array:
@@ -67,7 +65,7 @@ def _unmarked(value: Any) -> Any:
     return map_leaves(plain, value, lambda part: isinstance(part, np.ndarray | Corners))
 
 
-def _simplest(rows: Array) -> Array:
+def simplest(rows: Array) -> Array:
     """Single values as a flat array, and lists of one length as a matrix."""
     if rows.dtype != object or len(lengths := set(map(len, rows))) != 1:
         return rows

@@ -31,6 +31,8 @@ class Use(enum.IntEnum):
     BATCH = 9
     WORKERS = 10
     FEATURE = 11
+    PACKING = 12
+    CLIPS = 13
 
 
 def derive_key(use: Use, *parts: int | str) -> int:

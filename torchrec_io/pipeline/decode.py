@@ -14,7 +14,7 @@ from ..features.decoders import Context
 from ..features.parsing import DirectRead
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
-from ..records.payloads import Payloads
+from ..records.payloads import Fetched
 from ..records.shard_set import DAMAGE_ADVICE
 from .clock import Clock
 from .fetch import FetchingJob
@@ -90,6 +90,7 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
     for index in dict.fromkeys(draws.tolist()):
         numbers, seeds = source.numbers_and_seeds(record.epoch, np.array([index]))
         request = Request(record.source, record.epoch, numbers, np.zeros(1, bool), seeds, np.array([loss.row]))
+        request = request._replace(in_blocks=record.in_blocks)
         part, losses = _decode_request(source, request, None, clock)
         if not losses:
             return part
@@ -97,14 +98,14 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
 
 
 def _decode_request(
-    source: Source, request: Request, payloads: Payloads | None, clock: Clock, threads: int = 1
+    source: Source, request: Request, payloads: Fetched | None, clock: Clock, threads: int = 1
 ) -> tuple[DecodedRequest, list[Loss]]:
     alone = DirectRead(source.records, request.numbers, np.arange(len(request.numbers)))
     if payloads is None and (columns := _read_directly(source.schema, [alone], request, clock)):
         return DecodedRequest(request, columns), []
     if payloads is None:
         with clock.timing("fetch"):
-            payloads = source.records.fetch(request.numbers)
+            payloads = source.records_for(request).fetch(request.numbers)
     with clock.timing("decode"):
         return _decode_payloads(source, request, payloads, threads)
 
@@ -137,7 +138,7 @@ def _read_directly(schema: Schema, reads: list[DirectRead], request: Request, cl
 
 
 def _decode_payloads(
-    source: Source, request: Request, payloads: Payloads, threads: int
+    source: Source, request: Request, payloads: Fetched, threads: int
 ) -> tuple[DecodedRequest, list[Loss]]:
     losses = []
     if payloads.damage:

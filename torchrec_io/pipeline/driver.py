@@ -29,10 +29,11 @@ def prefetch_budget(sources: Sequence[Source]) -> int:
     return min(source.options.shuffle_window or _PREFETCH_BYTES for source in sources)
 
 
-def read_records(source: Source, numbers: Array, seeds: Array) -> Columns:
-    """All the stages for some records, outside any epoch."""
+def read_records(source: Source, numbers: Array, seeds: Array, epoch: int = 0) -> Columns:
+    """All the stages for some records, outside any pass."""
     clock = Clock()
-    decoded = decode_job([source], FetchingJob(Job.of_records(numbers, seeds), [None]), clock)
+    job = Job.of_records(numbers, seeds, epoch, bool(source.order.block_records))
+    decoded = decode_job([source], FetchingJob(job, [None]), clock)
     return assemble([source], decoded, clock).columns
 
 

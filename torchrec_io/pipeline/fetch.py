@@ -13,7 +13,7 @@ from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
 from .._util.arrays import Array
-from ..records.payloads import Payloads
+from ..records.payloads import Fetched
 from ..records.protocol import PlannedReads
 from .clock import Clock
 from .request import Job, Request, Window
@@ -38,7 +38,7 @@ class _WindowReader:
         with self._clock.timing("fetch"):
             self._reads.read(run)
 
-    def payloads(self, rows: Array) -> Payloads:
+    def payloads(self, rows: Array) -> Fetched:
         # Pools work in order and these reads were asked for first, so a thread of the same pool may wait for them.
         for read in self._asked:
             read.result()
@@ -55,9 +55,9 @@ class _Coming(NamedTuple):
 
 class FetchingJob(NamedTuple):
     job: Job
-    payloads: list[Payloads | _Coming | None]  # for each request; None where its decoder is to read them
+    payloads: list[Fetched | _Coming | None]  # for each request; None where its decoder is to read them
 
-    def wait(self) -> list[Payloads | None]:
+    def wait(self) -> list[Fetched | None]:
         return [part.reader.payloads(part.rows) if isinstance(part, _Coming) else part for part in self.payloads]
 
     def ready_to_send(self) -> FetchingJob:
@@ -78,10 +78,12 @@ class Fetcher:
         return FetchingJob(job._replace(requests=requests), [*coming])
 
     def _start_request(self, request: Request) -> _Coming | None:
+        # Also where nothing is read here, so that the threads do not each lay an epoch out.
+        records = self._sources[request.source].records_for(request)
         if request.in_window is None:
             return None
         window, rows, following = request.in_window
-        records, readers = self._sources[request.source].records, self._readers[request.source]
+        readers = self._readers[request.source]
         for finished in readers.keys() - {window, following}:
             del readers[finished]
         pool = self._remote if records.remote else self._local

@@ -107,7 +107,7 @@ def _bytes_by_batch(
     for request in requests:
         source = sources[request.source]
         rows = slice(size) if len(requests) == 1 else request.rows
-        stored[rows] = sizes = source.records.sizes(request.numbers)
+        stored[rows] = sizes = source.records_for(request).sizes(request.numbers)
         expected[rows] = source.footprint.bytes_for(sizes)
     stored, expected = stored.reshape(-1, batch_size), expected.reshape(-1, batch_size)
     if any(source.footprint.pads for source in sources):

@@ -111,7 +111,7 @@ class _BlockPlanner:
         self._upcoming: Iterator[Window] | None = None
 
     def _windows(self, first_position: int) -> Iterator[Window]:
-        source = self._source
+        source, records = self._source, self._source.records.in_epoch(self._epoch, in_blocks=True)
         # The order cuts windows by the mean record size. One that turns out far larger is read in parts.
         usual_bytes = max(source.window_budget // 2, self._share.window_records * source.mean_record_bytes)
         for start, indexes, valid in self._share.windows(first_position):
@@ -121,8 +121,8 @@ class _BlockPlanner:
                 positions, indexes = positions[kept], indexes[kept]
             numbers, repeats = source.block_selection.at(indexes), source.block_selection.repeats_at(indexes)
             most_bytes = usual_bytes * 5 // 4
-            fits = 0 < len(numbers) * (source.records.largest_size or 1 << 62) <= most_bytes
-            for part in [slice(None)] if fits else split_by_size(source.records.sizes(numbers), most_bytes):
+            fits = 0 < len(numbers) * (records.largest_size or 1 << 62) <= most_bytes
+            for part in [slice(None)] if fits else split_by_size(records.sizes(numbers), most_bytes):
                 yield Window(positions[part], numbers[part], None if repeats is None else repeats[part], valid)
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
@@ -149,4 +149,4 @@ class _BlockPlanner:
         repeats = None if window.repeats is None else window.repeats[window_rows]
         valid, seeds = np.full(len(numbers), window.valid), self._source.seeds(self._epoch, numbers, repeats)
         in_window = WindowRows(window, window_rows, self._following)
-        return Request(self._index, self._epoch, numbers, valid, seeds, rows, in_window)
+        return Request(self._index, self._epoch, numbers, valid, seeds, rows, in_window, in_blocks=True)

@@ -37,11 +37,12 @@ class Request(NamedTuple):
     seeds: Array
     rows: Array  # in the job, rising
     in_window: WindowRows | None = None
+    in_blocks: bool = False  # whether its source has block order
 
     def take(self, part: slice | Array) -> Request:
         in_window = self.in_window and self.in_window._replace(rows=self.in_window.rows[part])
         arrays = self.numbers[part], self.valid[part], self.seeds[part], self.rows[part]
-        return Request(self.source, self.epoch, *arrays, in_window)
+        return Request(self.source, self.epoch, *arrays, in_window, self.in_blocks)
 
     def between(self, start: int, stop: int) -> Request:
         """Its share of a job that is cut down to these rows."""
@@ -63,7 +64,9 @@ class Job(NamedTuple):
     threads: int = 1  # that may share its images
 
     @classmethod
-    def of_records(cls, numbers: Array, seeds: Array) -> Job:
-        """Outside any epoch."""
+    def of_records(cls, numbers: Array, seeds: Array, epoch: int, in_blocks: bool) -> Job:
+        """Outside any pass."""
         size = len(numbers)
-        return cls([Request(0, 0, numbers, np.ones(size, bool), seeds, np.arange(size))], size, size)
+        return cls(
+            [Request(0, epoch, numbers, np.ones(size, bool), seeds, np.arange(size), None, in_blocks)], size, size
+        )

@@ -18,6 +18,7 @@ from ..order.state import SourceIdentity
 from ..records.protocol import Records
 from ..records.selection import Selection
 from .findings import Findings
+from .request import Request
 
 
 class Transform(Protocol):
@@ -103,6 +104,9 @@ class Source:
         """Whether no record is far larger than the mean, so that the plan need not look sizes up."""
         largest = self.records.largest_size
         return largest is not None and largest <= 2 * self.mean_record_bytes
+
+    def records_for(self, request: Request) -> Records:
+        return self.records.in_epoch(request.epoch, request.in_blocks)
 
     def seeds(self, epoch: int, numbers: Array, repeats: Array | None) -> Array:
         """For each record's augmentation. `repeats` says how often it was selected before."""

@@ -16,15 +16,17 @@ from ..features.columns import FeaturePath, Rules
 from ..features.schema import Schema
 from ..features.specs import Boxes, Int64, Mask
 from ..inspection.survey import first_kind
-from ..inspection.whole_columns import read_whole_columns
+from ..pipeline.derived.common import DerivedRecords
 from ..pipeline.source import Source
 from ..records.patterns import Paths
 from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
 from ..storage.files import public_url
+from ..tfds.description import Leaf
 from .collation import Collating
 from .epoch_state import HasEpochStates
+from .scans import Scans
 from .transforms import Work, specs_in
 
 Self = TypeVar("Self", bound="DatasetBase")
@@ -47,6 +49,7 @@ def shallow_copy(original: Any) -> Any:
 
 class DatasetBase(Collating, HasEpochStates):
     class_names: Mapping[str, list[str]] = {}  # by feature; from_tfds fills it
+    _described: Mapping[str, Leaf] = {}  # by key: all that a TFDS folder's metadata lists
 
     def _open(
         self,
@@ -66,7 +69,8 @@ class DatasetBase(Collating, HasEpochStates):
         self._source = self._work.applied_to(Source(records, Selection(range(len(records))), Schema()))
 
     def __repr__(self) -> str:
-        size = f"{plural(self.num_records, 'record')} in {plural(len(self._shard_set.files), 'shard')}"
+        noun = getattr(self._source.records, "noun", "record")
+        size = f"{plural(self.num_records, noun)} in {plural(len(self._shard_set.files), 'shard')}"
         files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]
         lines = [f"{type(self).__name__} of {size}, from {' '.join(files)}", *self._settings(), *self._work.account()]
         return "\n  ".join(lines)
@@ -116,7 +120,7 @@ class DatasetBase(Collating, HasEpochStates):
 
     @property
     def num_records(self) -> int:
-        """The records on all ranks together."""
+        """The records, steps or rows on all ranks together."""
         return len(self._source.selection)
 
     @property
@@ -148,8 +152,43 @@ class DatasetBase(Collating, HasEpochStates):
             >>> rare = dataset.select(dataset.column("label") == 7)
         """
         names = [name] if isinstance(name, str) else list(name)
-        columns = read_whole_columns(self._shard_set, self._source, self._work.found_specs, names)
+        columns = self._scans().columns(names) if names else {}
         return columns[name] if isinstance(name, str) else columns
+
+    def lengths(self, name: str) -> Array:
+        """How many values or steps each record has. The first call scans the source, and the result is cached.
+
+        Args:
+            name: A feature, or the "steps" of RLDS episodes. A single value counts as one, and a skipped record as 0.
+
+        Example:
+            >>> long_enough = episodes.select(episodes.lengths("steps") >= 8)
+        """
+        return self._scans().lengths(name)
+
+    def _scans(self) -> Scans:
+        return Scans(self._shard_set, self._source, self._work.found_specs, self._described)
+
+    def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
+        """A dataset with these settings, of other samples."""
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
+        derived: Any = object.__new__(kind)
+        derived._shard_set, derived.class_names = self._shard_set, self.class_names
+        derived._work = Work(records, features, transform, None, self._work.seeded, specs)
+        source = dataclasses.replace(self._source, records=records, selection=Selection(range(len(records))))
+        derived._source = derived._work.applied_to(source)
+        return derived
+
+
+def refuse_to_derive(dataset: DatasetBase, function: str) -> None:
+    """Where its settings would be lost."""
+    if isinstance(dataset._source.records, DerivedRecords):
+        raise TypeError(f"{function}() takes a dataset of records, and these are {dataset._source.records.noun}s.")
+    if dataset._work.transform is not None or dataset._work.as_tuple:
+        raise ValueError(
+            f"{function}() reads the stored features, so this dataset's transform or as_tuple would be ignored. "
+            "Leave them out, and give the result a transform."
+        )
 
 
 def _keeps_its_own(dataset: DatasetBase, caller: FrameType) -> bool:

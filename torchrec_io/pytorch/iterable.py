@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._util.checks import check_choice, checked_count, optional_count
+from ..features.columns import FeaturePath
 from ..order.shares import REMAINDERS, Placement
+from ..pipeline.derived.common import DerivedRecords
 from ..pipeline.plan import SinglePlan
 from ..pipeline.source import ErrorPolicy, OrderOptions
 from ..records.patterns import Paths
@@ -98,6 +100,11 @@ class IterableRecordDataset(DatasetBase, Stream):
         core = variant._new_core(self._core.ranks.given or placement, self._core.state.epoch)
         variant._start_stream(core, self.batch_size)
         return variant
+
+    def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
+        derived = super()._derived(records, features, specs, transform)
+        derived._start_stream(derived._new_core(self._core.ranks.given, self._core.state.epoch), self.batch_size)
+        return derived
 
     def _log_harmless_damage(self) -> None:
         for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):

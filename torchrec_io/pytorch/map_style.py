@@ -80,7 +80,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
         seeds = np.zeros(len(numbers), np.uint64)
         if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use
             seeds[:] = torch.randint(2**62, (len(numbers),), device="cpu").numpy()
-        return read_records(self._source, numbers, seeds)
+        return read_records(self._source, numbers, seeds, epoch=int(seeds[0]) if len(seeds) else 0)
 
     def _first_samples(self, count: int) -> list[Any]:
         with generators_preserved():

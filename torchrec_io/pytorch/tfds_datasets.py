@@ -47,12 +47,22 @@ def _picked(found: list[Leaf], names: Sequence[str] | None) -> list[Leaf]:
     return [leaf for leaf in found if names is None or any(is_under(leaf, name) for name in names)]
 
 
+def _as_read(leaf: Leaf, decode_images: bool) -> Leaf:
+    stays_encoded = leaf.kind == "image" and not decode_images
+    return leaf._replace(kind="tensor", dtype="string", shape=()) if stays_encoded else leaf
+
+
+def _all_leaves(folder: Folder, decode_images: bool) -> dict[str, Leaf]:
+    try:
+        return {leaf.key: _as_read(leaf, decode_images) for leaf in _described_leaves(folder)}
+    except RecordError:  # the user's own specs need no metadata
+        return {}
+
+
 def _specs(found: list[Leaf], decode_images: bool, steps: slice | None, window: int | None) -> dict[str, Any]:
     specs: dict[FeaturePath, Any] = {}
     episodes: dict[FeaturePath, list[Leaf]] = {}
-    for leaf in found:
-        if leaf.kind == "image" and not decode_images:
-            leaf = leaf._replace(kind="tensor", dtype="string", shape=())
+    for leaf in (_as_read(leaf, decode_images) for leaf in found):
         if leaf.kind == "unsupported":
             warnings.warn(
                 f"{leaf.key!r} is a {printable(leaf.dtype)}, which torchrec_io does not decode. It comes as stored.",
@@ -105,6 +115,11 @@ def from_tfds(
         found = _picked(_described_leaves(metadata), [features] if isinstance(features, str) else features)
         features = _specs(found, decode_images, steps, None if window is None else checked_count("window", window, 1))
         class_names = _class_names(metadata, found)
+    elif steps is not None or window is not None:
+        raise ValueError(
+            "steps= and window= cut the episodes that features.json describes, and features= replaces those. "
+            "Give features= a list of names, or use torchrec_io.steps()."
+        )
     files, counts, ranges = metadata.select(split)
     catalog = Catalog(cache_folder(options.get("index_dir")), options.get("storage_options"))
     shards: Any = ShardSet(
@@ -115,7 +130,7 @@ def from_tfds(
         stated_counts=counts,
     )
     dataset = (IterableRecordDataset if iterable else RecordDataset)(shards, features, **options)
-    dataset.class_names = class_names
+    dataset.class_names, dataset._described = class_names, _all_leaves(metadata, decode_images)
     if all(before.stop == after.start for before, after in itertools.pairwise(ranges)):
         return dataset.select(slice(ranges[0].start, ranges[-1].stop))
     return dataset.select(np.concatenate([np.arange(part.start, part.stop) for part in ranges]))

@@ -15,6 +15,9 @@ from ..features.annotations import image_of
 from ..features.columns import FeaturePath
 from ..features.schema import OpenSchema, Schema, SpecSchema, flatten
 from ..features.specs import Annotation, Valid
+from ..pipeline.derived.common import DerivedRecords
+from ..pipeline.derived.step_schema import IsPad
+from ..pipeline.derived.step_windows import pad_path_of
 from ..pipeline.source import Source
 from ..records.protocol import Records
 from .fusion.known import steps_of
@@ -22,7 +25,7 @@ from .fusion.snapshot import snapshot
 from .fusion.splitting import Function, split_feature, split_sample
 from .fusion.translation import name_of_step
 from .persistent_workers import WorkerCopies
-from .user_code import Call, KeepingValid, UserCode, parse_message
+from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message
 
 _MOVES_PIXELS = re.compile("Crop|Flip|Rotation|Affine|Resize|Pad|Perspective|Augment|Zoom|Elastic|ScaleJitter|Size")
 
@@ -33,7 +36,8 @@ def _paths_by_name(specs: Mapping[FeaturePath, Any]) -> dict[str, FeaturePath]:
 
 
 def _by_feature(transform: Mapping[str, Any], specs: Mapping[FeaturePath, Any]) -> dict[FeaturePath, Function]:
-    known = _paths_by_name(specs)
+    inside = {path: None for spec in specs.values() for path in getattr(spec, "inner_paths", ())}
+    known = _paths_by_name({**inside, **specs})
     functions = {}
     for path, function in flatten(transform):
         name = "/".join(path)
@@ -171,11 +175,14 @@ class Work:
                 if plan:
                     plans[path] = plan
                 if rest is not None:
-                    calls.append(Call(path, rest, name))
+                    is_window = isinstance(all_specs.get(pad_path_of(path)), IsPad)
+                    calls.append(Call(path, ForEachFrame(rest) if is_window else rest, name))
             _warn_of_annotations_left_behind(specs, all_specs, functions)
         elif transform is not None:
             raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
         user_code = UserCode(calls, self.records, seeded=self.seeded) if calls else None
+        if isinstance(self.records, DerivedRecords):
+            return Division(self.records.schema(specs, plans), user_code, as_tuple, accounts)
         if isinstance(self.features, Mapping):
             return Division(SpecSchema(specs, plans, all_specs), user_code, as_tuple, accounts)
         return Division(OpenSchema() if self.features is None else Schema(), user_code, as_tuple, accounts)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from .._util.arrays import Array
 from ..errors import FeatureError
@@ -38,9 +39,33 @@ def parse_message(message_class: Any, payload: bytes) -> Any:
         raise _MisfitError(problem) from None
 
 
+def _with_one_draw(function: Function, frames: list[Any]) -> list[Any]:
+    results = []
+    for frame in frames[:-1]:
+        with generators_preserved():
+            results.append(function(frame))
+    return results + [function(frame) for frame in frames[-1:]]
+
+
+@dataclass(frozen=True)
+class ForEachFrame:
+    """For a window. Stacked frames go through as one tensor, and a list of them one by one."""
+
+    function: Function
+
+    def __call__(self, window: Any) -> Any:
+        if type(window) is not list:
+            return self.function(window)
+        results = _with_one_draw(self.function, window)
+        is_even = all(isinstance(result, torch.Tensor) and result.shape == results[0].shape for result in results)
+        return torch.stack(results) if is_even else results
+
+
 def _apply_inside(path: FeaturePath, function: Function, sample: Any) -> Any:
     if not path:
         return function(sample)
+    if type(sample) is list and all(isinstance(step, Mapping) for step in sample):  # an episode
+        return _with_one_draw(functools.partial(_apply_inside, path, function), sample)
     if not isinstance(sample, Mapping) or path[0] not in sample:
         found = list(sample) if isinstance(sample, Mapping) else type(sample).__name__
         raise _MisfitError(f"transform names {path[0]!r}, and the sample is {found}. Correct the name.")

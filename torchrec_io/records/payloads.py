@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from .._util.arrays import Array, offsets_of
+import numpy as np
+
+from .._util.arrays import Array, offsets_of, runs_of
 from .._util.spans import Spans
 
 
@@ -22,3 +24,29 @@ class Payloads(NamedTuple):
     def compacted(self) -> Payloads:
         """A copy that holds nothing else alive."""
         return self._replace(spans=Spans(self.spans.joined(), offsets_of(self.spans.sizes)[:-1], self.spans.sizes))
+
+
+class Composites(NamedTuple):
+    """Samples that are each made of some parts of records."""
+
+    numbers: Array
+    parts: Payloads  # numbered by the records that they come from
+    edges: Array  # sample i has the parts from edges[i] to edges[i + 1]
+    facts: Array  # a row for each part
+    damage: dict[int, str]  # by sample number
+
+    def take(self, rows: Array | slice) -> Composites:
+        numbers, counts = self.numbers[rows], np.diff(self.edges)[rows]
+        parts = runs_of(self.edges[:-1][rows], counts)
+        damage = {n: self.damage[n] for n in numbers.tolist() if n in self.damage} if self.damage else {}
+        return Composites(numbers, self.parts.take(parts), offsets_of(counts), self.facts[parts], damage)
+
+    def compacted(self) -> Composites:
+        """Parts that are the same bytes stay so."""
+        spans = self.parts.spans
+        _, distinct, places = np.unique(2 * spans.starts + (spans.sizes > 0), return_index=True, return_inverse=True)
+        copies = self.parts.take(distinct).compacted().spans
+        return self._replace(parts=self.parts._replace(spans=copies.take(places)))
+
+
+Fetched: TypeAlias = Payloads | Composites

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from .._util.arrays import Array
-from .payloads import Payloads
+from .payloads import Fetched
 
 
 class PlannedReads(Protocol):
@@ -15,7 +15,7 @@ class PlannedReads(Protocol):
     runs: list[slice]
 
     def read(self, run: slice) -> None: ...
-    def payloads(self, rows: slice | Array = ...) -> Payloads: ...
+    def payloads(self, rows: slice | Array = ...) -> Fetched: ...
 
 
 class Records(Protocol):
@@ -42,10 +42,14 @@ class Records(Protocol):
 
     def __len__(self) -> int: ...
 
+    def in_epoch(self, epoch: int, in_blocks: bool) -> Records:
+        """What the numbers stand for then. It differs where samples are drawn or packed anew."""
+        return self
+
     def sizes(self, numbers: Array) -> Array:
         """The bytes that fetching each record holds."""
 
-    def fetch(self, numbers: Array) -> Payloads:
+    def fetch(self, numbers: Array) -> Fetched:
         """Checked payloads. Damage is noted in them, not raised."""
 
     def plan_window(self, numbers: Array) -> PlannedReads:

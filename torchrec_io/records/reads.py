@@ -19,11 +19,10 @@ from ..formats.container import BadFrameError
 from ..formats.registry import CONTAINERS
 from ..storage.files import FileChangedError
 from ..storage.local import LocalFile
-from .index.array_file import BadIndexError
 from .payloads import Payloads
 from .shard_set import Places, ShardSet
 
-_WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another request or seek point
+WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another request or seek point
 LONGEST_READ = 6 << 20
 _FRAME_SLACK = 32
 _BYTE = np.dtype(np.uint8)
@@ -57,7 +56,7 @@ class Reads:
     def _plan_runs(self) -> list[slice]:
         shards, offsets, sizes, _ = self._places
         breaks = np.ones(len(shards), bool)
-        breaks[1:] = (shards[1:] != shards[:-1]) | (offsets[1:] - offsets[:-1] - sizes[:-1] > _WIDEST_GAP)
+        breaks[1:] = (shards[1:] != shards[:-1]) | (offsets[1:] - offsets[:-1] - sizes[:-1] > WIDEST_GAP)
         run_offsets = offsets[np.maximum.accumulate(np.where(breaks, np.arange(len(breaks)), 0))]
         parts = (offsets - run_offsets) // LONGEST_READ
         breaks[1:] |= parts[1:] != parts[:-1]
@@ -98,10 +97,7 @@ class Reads:
     def _read_stream(self, row: int, out: memoryview, *, fresh: bool = False) -> None:
         shard, offset = int(self._places.shards[row]), int(self._places.offsets[row])
         try:
-            try:
-                self._shards.stream(shard).read_into(offset, out, fresh=fresh)
-            except BadIndexError:
-                self._shards.stream(shard, rebuild_index=True).read_into(offset, out, fresh=fresh)
+            self._shards.read_into(shard, offset, out, fresh=fresh)
         except FileChangedError as error:
             raise FileChangedError(f"{self._shards.describe(int(self._numbers[row]))}: {error}") from None
 

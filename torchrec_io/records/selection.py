@@ -59,6 +59,10 @@ class Selection:
         """How often each one's record comes before it. None if no record comes twice."""
         return None if self._repeats is None else self._repeats[indexes]
 
+    def first(self) -> Array:
+        """One number, or none."""
+        return np.array(self.numbers[:1], np.int64)
+
     def select(self, records: Any) -> Selection:
         if (
             isinstance(records, range)

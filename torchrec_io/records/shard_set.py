@@ -95,7 +95,7 @@ class ShardSet:
         self.files, self.catalog, self.verify = list(files), catalog, verify
         self.remote = any(is_url(file.path) for file in files)
         self._allow_damage, self._hide_bookkeeping = allow_damage, hide_bookkeeping
-        self._table_name = table_name(files, catalog)
+        self.table_name = table_name(files, catalog)
         self._stated = stated_counts is not None
         self._opened: _Located | None = None
         self._state = _ProcessState()
@@ -150,7 +150,7 @@ class ShardSet:
         return self.located.table.shards
 
     def _open(self, *, rebuild: bool) -> _Located:
-        table = open_table(self._table_name, self.files, self.catalog, rebuild=rebuild)
+        table = open_table(self.table_name, self.files, self.catalog, rebuild=rebuild)
         for file, facts in zip(self.files, table.shards, strict=True):
             self._check_shard(file, facts)
         located = _Located(table, self.files, self._hide_bookkeeping)
@@ -219,6 +219,13 @@ class ShardSet:
         with state.lock:
             state.pool = state.pool or FilePool(self.files, self.num_records)
             return state.pool
+
+    def read_into(self, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        """From the shard's decompressed bytes."""
+        try:
+            self.stream(shard).read_into(offset, out, fresh=fresh)
+        except BadIndexError:
+            self.stream(shard, rebuild_index=True).read_into(offset, out, fresh=fresh)
 
     def stream(self, shard: int, *, rebuild_index: bool = False) -> ByteSource:
         state = self._process

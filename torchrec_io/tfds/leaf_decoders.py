@@ -23,6 +23,7 @@ from ..images.decoding import decode_images
 from ..payloads.dtypes import convert, from_bytes, numpy_dtype
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
+from ..records.payloads import Payloads
 from .description import Leaf
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -67,9 +68,13 @@ class _AsStored(Decoder):
     def __init__(self, leaf: Leaf) -> None:
         self._key = leaf.key
 
+    def __repr__(self) -> str:
+        return f"{self._key!r} as stored"
+
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        assert context.payloads
-        records = (as_stored(features_of(context.payloads, row)) for row in range(len(context.valid)))
+        payloads = context.payloads
+        assert isinstance(payloads, Payloads)
+        records = (as_stored(features_of(payloads, row)) for row in range(len(context.valid)))
         prefix = f"{self._key}/"
         return Objects(
             [
@@ -127,6 +132,9 @@ class LeafDecoder(Decoder):
         )
         sizes = (None,) * leaf.depth + leaf.shape
         self.rule = Rule(sizes.index(None)) if leaf.kind == "tensor" and sizes.count(None) == 1 else Rule()
+
+    def __repr__(self) -> str:
+        return repr(self.leaf)
 
     def records(self, stored: Sequence[Stored], context: Context) -> list[_Record]:
         columns = []
@@ -223,9 +231,13 @@ class StepsDecoder(Decoder):
 
     def __init__(self, path: FeaturePath, leaves: Sequence[Leaf], steps: slice, window: int | None) -> None:
         self._path, self._steps, self._window = path, steps, window
-        self.is_random = window is not None
+        self.is_random, self.is_whole = window is not None, window is None and steps == slice(None)
+        self.leaves, self.inner_paths = leaves, [leaf.path for leaf in leaves]
         self._leaves = [LeafDecoder(leaf) for leaf in leaves]
         self.fields = [field for leaf in self._leaves for field in leaf.fields]
+
+    def __repr__(self) -> str:
+        return f"a list of {[leaf.key for leaf in self.leaves]}"
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         columns = iter(stored)
