@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from workloads import RECIPES, WORKLOADS, batch_of, kind_of, make, shard_paths
+from workloads import RECIPES, SAMPLES, WORKLOADS, batch_of, kind_of, make, shard_paths
 
 HERE = Path(__file__).resolve().parent
 NATIVE = HERE.parent / "torchrec_io" / "_native"
@@ -102,6 +102,10 @@ def lineup(options, workload, peers):
             continue
         if name.startswith("tf.data") and workload in RECIPES[1:]:  # TensorFlow has no such operations
             continue
+        if workload in SAMPLES and name in ("DALI", "tfrecord"):
+            continue
+        if workload == "packed" and name.endswith("map-style"):
+            continue
         package = options.baseline if name.startswith("baseline") else None
         yield Contestant(name, peers.get(name, sys.executable), options.data, workload, package=package)
     if workload.endswith("mixed"):
@@ -109,6 +113,8 @@ def lineup(options, workload, peers):
 
 
 def limit_rate(data, workload, seconds):
+    if workload in SAMPLES:
+        return 0
     program = Path(data, "limit")
     build = [
         "cc",
@@ -123,7 +129,7 @@ def limit_rate(data, workload, seconds):
         program,
     ]
     if not program.exists() and subprocess.run(build).returncode:
-        return float("nan")
+        return 0
     arguments = [
         kind_of(workload),
         str(seconds),
@@ -144,7 +150,7 @@ def measure(options, workload, peers):
     limits, cold = [], {}
     with started(lineup(options, workload, peers)) as contestants:
         for contestant in contestants:  # the first epoch, while nothing has the files mapped
-            if contestant.name in ("ours", "tf.data"):
+            if contestant.name in ("ours", "tf.data") and workload not in SAMPLES:
                 drop_from_page_cache(shard_paths(options.data, workload))
                 contestant.run("epoch")
                 cold[contestant.name] = contestant.runs.pop()["rate"]
@@ -162,7 +168,9 @@ def measure(options, workload, peers):
 def report(workload, contestants, limit, cold, gil, waiting):
     peers = [one for one in contestants if not one.name.startswith(("ours", "baseline"))]
     best = max(peers, key=lambda peer: peer.rate, default=None)
-    print(f"\n{workload}: a bare C loop over the uncompressed files does {limit:,.0f} records/s")
+    print(
+        f"\n{workload}" + (f": a bare C loop over the uncompressed files does {limit:,.0f} records/s" if limit else "")
+    )
     print(f"{gil:.1%} of our CPU time holds the GIL, which would bind at {1 / max(gil, 1e-3):.0f} cores")
     print(f"A loop whose step lasts as long as two batches take waits {waiting:.1%} of its time")
     print(
@@ -179,7 +187,8 @@ def report(workload, contestants, limit, cold, gil, waiting):
             f"{median(one.values('cpu')) * 1e6:,.2f} | {max(one.values('memory')):,.0f} | "
             f"{f'{cold[one.name]:,.0f}' if one.name in cold else ''}"
         )
-        print(f"| {one.name} | {one.rate:,.0f} | {spread} | {ratio} | {one.rate / limit:.0%} | {costs} |", flush=True)
+        share = f"{one.rate / limit:.0%}" if limit else ""
+        print(f"| {one.name} | {one.rate:,.0f} | {spread} | {ratio} | {share} | {costs} |", flush=True)
     return best and Result(workload, contestants[0].rate, best.name.split()[0], best.rate, waiting)
 
 
@@ -215,7 +224,7 @@ def chart(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", help="a folder for the workloads, about 1.2 GB")
+    parser.add_argument("data", help="a folder for the workloads, about 1.7 GB")
     parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
     parser.add_argument("--tensorflow-python", default=sys.executable, help="a Python with TensorFlow")
     parser.add_argument(

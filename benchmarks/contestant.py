@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from peers import CORES, dali, endless, tf_data, tfrecord_package
-from workloads import RECORDS, batch_of, features, kind_of, shard_paths, transform
+from workloads import RECORDS, batch_of, features, kind_of, samples_of, shard_paths, transform
 
 
 def ours(files, workload, variant):
@@ -27,7 +27,7 @@ def ours(files, workload, variant):
     workers = {"batch_size": batch_of(workload), "num_workers": CORES, "persistent_workers": True}
     if variant == "map-style":
         dataset = rio.RecordDataset(files, features(workload), transform=transform(workload))
-        return endless(DataLoader(dataset, shuffle=True, **workers))
+        return endless(DataLoader(samples_of(dataset, workload), shuffle=True, **workers))
 
     def stream_of(files):
         options = {
@@ -40,7 +40,7 @@ def ours(files, workload, variant):
     if workload.endswith("mixed"):
         stream = rio.mix([stream_of(files[:3]), stream_of(files[3:])], [3, 1], epoch_size=RECORDS[kind])
     else:
-        stream = stream_of(files)
+        stream = samples_of(stream_of(files), workload)
     if variant == "iterable":
         return endless(DataLoader(stream, **workers), stream.set_epoch)
     return endless(rio.RecordLoader(stream, batch_of(workload)))

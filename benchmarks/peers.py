@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from recipes import MEAN, STD, VIEWS, recipe
-from workloads import DENSE, RECIPES, SPARSE, batch_of, kind_of
+from workloads import BUCKETS, DENSE, RECIPES, SAMPLES, SPARSE, WIDTH, batch_of, kind_of
 
 CORES = len(os.sched_getaffinity(0))
 SHAPES = {  # each stored feature's type and shape
@@ -24,10 +24,55 @@ def endless(loader, set_epoch=lambda epoch: None):
         yield from loader
 
 
+def tf_steps(tf, payloads, batch_size):
+    """As robot pipelines do: windows are cut and shuffled while still encoded. It does not antialias."""
+    specs = {"steps/observation/image": tf.io.RaggedFeature(tf.string), "steps/action": tf.io.RaggedFeature(tf.float32)}
+
+    def windows(payload):
+        parsed = tf.io.parse_single_example(payload, specs)
+        frames, actions = parsed["steps/observation/image"], tf.reshape(parsed["steps/action"], (-1, 7))
+        last = tf.size(frames) - 1
+        now = tf.range(last + 1)[:, None]
+        return tf.gather(frames, tf.maximum(now + [-1, 0], 0)), tf.gather(actions, tf.minimum(now + tf.range(8), last))  # noqa: RUF005
+
+    def decode(frames, actions):
+        pixels = tf.stack([tf.io.decode_jpeg(frame, 3) for frame in tf.unstack(frames, 2)])
+        return tf.cast(tf.image.resize(pixels, (224, 224)), tf.uint8), actions
+
+    return payloads.map(windows, CORES).unbatch().shuffle(10_000).map(decode, CORES).batch(batch_size)
+
+
+def tf_packed(tf, payloads, batch_size):
+    """It makes no segment ids, which is in its favour."""
+
+    def end_to_end(documents):
+        ids = tf.io.parse_example(documents, {"ids": tf.io.RaggedFeature(tf.int64)})["ids"]
+        return ids.flat_values, tf.ragged.range(ids.row_lengths()).flat_values
+
+    tokens = payloads.shuffle(10_000).batch(256).map(end_to_end, CORES).rebatch(batch_size * WIDTH, drop_remainder=True)
+    return tokens.map(lambda ids, positions: (tf.reshape(ids, (-1, WIDTH)), tf.reshape(positions, (-1, WIDTH))))
+
+
+def tf_strings(tf, payloads, batch_size):
+    specs = dict.fromkeys(DENSE, tf.io.FixedLenFeature([], tf.float32)) | {"label": tf.io.FixedLenFeature([], tf.int64)}
+    specs |= dict.fromkeys(SPARSE, tf.io.FixedLenFeature([], tf.string, ""))
+
+    def parse(batch):
+        parsed = tf.io.parse_example(batch, specs)
+        dense, words = (tf.stack([parsed[name] for name in names], axis=1) for names in (DENSE, SPARSE))
+        return dense, tf.strings.to_hash_bucket_fast(words, BUCKETS), parsed["label"]
+
+    return payloads.shuffle(10_000).batch(batch_size).map(parse, CORES)
+
+
 def tf_data(files, workload, variant):
     kind, gzip = kind_of(workload), workload.endswith("gzip")
     import tensorflow as tf
 
+    payloads = tf.data.TFRecordDataset(files, "GZIP" * gzip, num_parallel_reads=CORES if variant else None).repeat()
+    if kind in SAMPLES:
+        pipeline = {"steps": tf_steps, "packed": tf_packed, "strings": tf_strings}[kind]
+        return iter(pipeline(tf, payloads, batch_of(workload)).prefetch(2))
     specs = {name: tf.io.FixedLenFeature(shape, dtype) for name, (dtype, shape) in SHAPES[kind].items()}
 
     def crop_and_flip(payload):
@@ -44,7 +89,6 @@ def tf_data(files, workload, variant):
             return (resized - BYTE_MEAN) / BYTE_STD, parsed["label"]
         return tf.image.random_flip_left_right(tf.cast(tf.image.resize(pixels, [224, 224]), tf.uint8)), parsed["label"]
 
-    payloads = tf.data.TFRecordDataset(files, "GZIP" * gzip, num_parallel_reads=CORES if variant else None).repeat()
     if kind == "photos":
         return iter(payloads.shuffle(512).map(crop_and_flip, CORES).batch(batch_of(workload)).prefetch(2))
     return iter(

@@ -8,10 +8,13 @@ import numpy as np
 from recipes import recipe
 
 SHARDS = 4
-BATCH = {"photos": 64, "table": 4096, "floats": 256, "tokens": 256}
+BATCH = {"photos": 64, "table": 4096, "floats": 256, "tokens": 256, "steps": 64, "packed": 32, "strings": 4096}
 RECORDS = {"photos": 4096, "table": 262_144, "floats": 65_536, "tokens": 65_536}
+RECORDS |= {"steps": 200, "packed": 65_536, "strings": 262_144}
+SAMPLES = ["steps", "packed", "strings"]
+WIDTH, BUCKETS = 2048, 1_000_000
 RECIPES = ["normalize", "randaugment", "timm", "multicrop"]  # on the shards of `photos`
-WORKLOADS = [*RECIPES, "photos", "photos-gzip", "table", "table-gzip", "floats", "tokens", "table-mixed"]
+WORKLOADS = [*RECIPES, "photos", "photos-gzip", "table", "table-gzip", "floats", "tokens", "table-mixed", *SAMPLES]
 DENSE, SPARSE = [f"I{number}" for number in range(13)], [f"C{number}" for number in range(26)]
 VARIANTS = {
     "": {},
@@ -62,10 +65,41 @@ def photo_jpegs(count, rng):
         yield out.getvalue()
 
 
+def episodes(count, rng):
+    """Like Bridge: 20 to 80 steps, each with a 256x256 JPEG at quality 95 and seven actions."""
+    import skimage.data
+    from PIL import Image
+
+    scenes = [Image.fromarray(getattr(skimage.data, name)()) for name in ("astronaut", "chelsea", "coffee", "rocket")]
+    frames_by_episode = []
+    for number in range(count):
+        frames_by_episode.append(frames := [])
+        for step in range(rng.integers(20, 81)):
+            left, top, out = int(rng.integers(0, 150)), step // 2, io.BytesIO()
+            scenes[number % len(scenes)].crop((left, top, left + 256, top + 256)).save(out, "JPEG", quality=95)
+            frames.append(out.getvalue())
+    actions = [rng.random(7 * len(frames), np.float32) for frames in frames_by_episode]
+    return {"steps/observation/image": frames_by_episode, "steps/action": actions}
+
+
+def rows_of_words(count, rng):
+    """Like raw Criteo: a tenth of the words are left out."""
+    for number, (floats, words) in enumerate(
+        zip(rng.random((count, 13)), rng.integers(0, 2**32, (count, 26)), strict=True)
+    ):
+        row = dict(zip(DENSE, floats.astype(np.float32), strict=True)) | {"label": number % 2}
+        yield row | {name: b"%08x" % word for name, word in zip(SPARSE, words.tolist(), strict=True) if word % 10}
+
+
 def columns(kind, count):
     rng, numbers = np.random.default_rng(0), np.arange(count)
     if kind == "photos":
         return {"image": list(photo_jpegs(count, rng)), "label": numbers % 1000}
+    if kind == "steps":
+        return episodes(count, rng)
+    if kind == "packed":
+        lengths = np.minimum(rng.lognormal(5.9, 1, count), 20_000).astype(int) + 1
+        return {"ids": [(50_000 ** rng.random(length)).astype(np.int64) for length in lengths]}
     if kind == "table":
         dense = {name: rng.random(count, np.float32) for name in DENSE}
         return dense | {name: rng.integers(0, 2**24, count) for name in SPARSE} | {"label": numbers % 2}
@@ -82,6 +116,13 @@ def features(workload):
         "table": dict.fromkeys(DENSE, rio.Float()) | dict.fromkeys([*SPARSE, "label"], rio.Int64()),
         "floats": {"x": rio.Float((784,)), "label": rio.Int64()},
         "tokens": {"ids": rio.Int64((512,))},
+        "steps": {"steps/observation/image": rio.Image(shape=(None,)), "steps/action": rio.Float((None, 7))},
+        "packed": {"ids": rio.Int64((None,))},
+        "strings": {
+            "dense": rio.Float(key=DENSE),
+            "sparse": rio.Hashed(BUCKETS, key=SPARSE, default=""),
+            "label": rio.Int64(),
+        },
     }[kind_of(workload)]
 
 
@@ -92,6 +133,17 @@ def transform(workload):
         return None
     steps = recipe(workload)
     return {"image": rio.Views(steps) if isinstance(steps, list) else steps}
+
+
+def samples_of(dataset, workload):
+    import torchrec_io as rio
+
+    if workload == "steps":
+        from torchvision.transforms import v2
+
+        windows = {"image": rio.Step("steps/observation/image", [-1, 0]), "action": rio.Step("steps/action", range(8))}
+        return rio.steps(dataset, windows, transform={"image": v2.Resize((224, 224))})
+    return rio.pack(dataset, "ids", WIDTH) if workload == "packed" else dataset
 
 
 def make(data, workload):
@@ -118,6 +170,9 @@ def make(data, workload):
             if variant:
                 for payload in rio.IterableRecordDataset(make(data, kind), bytes):
                     writer.write(payload)
+            elif kind == "strings":
+                for row in rows_of_words(RECORDS[kind], np.random.default_rng(0)):
+                    writer.write(row)
             else:
                 writer.write_columns(columns(kind, RECORDS[kind]))
     return staging.rename(folder)

@@ -75,7 +75,7 @@ def alone(monkeypatch, capsys, tmp_path):
     return run_copy
 
 
-@pytest.mark.parametrize("name", ["imagenet", "detection", "segmentation"])
+@pytest.mark.parametrize("name", ["imagenet", "detection", "segmentation", "behaviour_cloning", "language_model"])
 def test_help(alone, capsys, name):
     with pytest.raises(SystemExit, match="0"):
         alone(name, "--help")
@@ -98,3 +98,15 @@ def test_imagenet_resumes_to_the_same_weights(tmp_path):
     assert output.count("step 16: accuracy") == 2 and output.count("% of 33") == 4
     straight, resumed = (torch.load(tmp_path / run / "checkpoint.pt")["model"] for run in ("straight", "resumed"))
     assert all(torch.equal(straight[name], resumed[name]) for name in straight)
+
+
+def test_steps_and_rows_killed_on_two_processes_resume_on_three(tmp_path):
+    assert torchrun(2, ROOT / "tests/jobs/resized.py", tmp_path, 7, check=False).returncode != 0
+    torchrun(3, ROOT / "tests/jobs/resized.py", tmp_path)
+    for name in ("behaviour_cloning", "language_model"):
+        straight, resized = (
+            sorted(line for log in (tmp_path / name / run).glob("seen-*") for line in log.read_text().split())
+            for run in ("straight", "resized")
+        )
+        assert resized == straight and len(straight) >= 240 and len(set(straight)) > 0.98 * len(straight)
+        assert (tmp_path / name / "resized/seen-2").exists()

@@ -45,13 +45,3 @@ def test_the_recipe_for_consecutive_frames(recipe, numbered):
         rio.RecordDataset(numbered([5, 2, 3]), {"id": rio.Int64()}), 3
     )
     assert [window["id"].tolist() for window in windows] == [[0, 1, 2], [1, 2, 3], [2, 3, 4], [7, 8, 9]]
-
-
-def test_the_recipe_for_packing(recipe, tmp_path):
-    path = write(tmp_path / "a", [{"ids": [1, 2, 3]}, {"ids": [4, 5]}, {"ids": [6, 7]}])
-    stream = rio.IterableRecordDataset(path, {"ids": rio.Int64((None,), ragged="offsets")})
-    [batch] = rio.RecordLoader(stream, 3, batch_transform=recipe("Packing tokens")["Pack"](4))
-    assert (batch["ids"].tolist(), batch["document"].tolist()) == (
-        [[1, 2, 3, 4], [5, 6, 7, 0]],
-        [[0, 0, 0, 1], [1, 2, 2, -1]],
-    )

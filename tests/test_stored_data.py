@@ -10,12 +10,15 @@ from support import FIXTURES, ID, KINDS, ids
 from torchvision.transforms import v2
 
 import torchrec_io as rio
+from torchrec_io import _native
 from torchrec_io.formats.registry import CONTAINERS
 from torchrec_io.images.geometry import plan_crops
+from torchrec_io.order.packing import BestFit, EndToEnd
 from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, Order, Placement
 from torchrec_io.pytorch.fusion.splitting import split_feature
+from torchrec_io.records.feature_tables import FeatureTables
 
-V1 = FIXTURES / "v1"
+V1, DERIVED = FIXTURES / "v1", FIXTURES / "derived-v1"
 pytestmark = pytest.mark.usefixtures("both_paths")
 
 
@@ -55,3 +58,42 @@ def test_large_permutations_and_augmentation_seeds_stay():
         "crops": plan_crops(np.array([[375, 500]] * 2), crop, np.array([1, 2], np.uint64)).table().tolist(),
     }
     assert found == json.loads((V1 / "vectors.json").read_text())
+
+
+def derived_loader(kind, order, **options):
+    stream = rio.IterableRecordDataset(
+        DERIVED / "lists", {"id": rio.Int64((None,))}, shuffle=True, seed=5, order=order, shuffle_window=6000, **options
+    )
+    if kind in ("steps", "clips"):
+        return rio.RecordLoader(rio.steps(stream, {"id": rio.Step("id")}, per_record=2 if kind == "clips" else None), 4)
+    return rio.RecordLoader(rio.pack(stream, "id", 12, eos=0, split=kind == "split"), 4)
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((DERIVED / "loaders.json").read_text()), ids=lambda case: "-".join(case["of"])
+)
+def test_steps_and_rows_keep_their_order_and_a_state_its_place(case):
+    loader = derived_loader(*case["of"])
+    assert ids(loader) == case["epoch 0"]
+    loader.load_state_dict(case["state"])
+    assert ids(loader) == case["after the state"]
+
+
+@pytest.mark.parametrize("kind", ["steps", "split"])
+def test_feature_tables_open_with_no_scan(tmp_path, monkeypatch, kind):
+    expected = ids(derived_loader(kind, "global", index_dir=tmp_path))
+    [table] = tmp_path.glob("*.riofeature")
+    shutil.copy(DERIVED / f"{kind}.riofeature", table)
+    monkeypatch.delattr(FeatureTables, "_build")
+    assert ids(derived_loader(kind, "global", index_dir=tmp_path)) == expected
+
+
+def test_large_packings_stay():
+    lengths = (np.arange(1_200_000) ** 2 % 3001).__getitem__
+    rows = np.array([0, 54_321, 800_000])
+    found = {
+        "split": EndToEnd(lengths, 1_200_000, 2048, 7, scattered=True).segments(rows),
+        "whole": BestFit(lengths, 1_200_000, 2048).segments(rows, 7) if _native.records else None,
+    }
+    for name, expected in json.loads((DERIVED / "vectors.json").read_text()).items():
+        assert found[name] is None or [part.tolist() for part in found[name]] == expected

@@ -52,6 +52,18 @@ for mode, output in product(("RGB", "L"), ("tensor", "pil")):
     assert ids(rio.RecordLoader(stream, 12, num_threads=4)) == list(range(len(stored) * 10))
     print("every operation on", mode, output, "is clean", flush=True)
 
+lists = [{"id": np.arange(number * 90, number * 90 + number % 90) + 1, "word": b"w" * number} for number in range(400)]
+path = write(Path(sys.argv[1], "lists"), lists)
+features = {"id": rio.Int64((None,)), "word": rio.Lookup(["", "w", "w" * 99], 5)}
+stream, expected = (
+    rio.IterableRecordDataset(path, features, shuffle=True),
+    [n for own in lists for n in own["id"].tolist()],
+)
+derived = [rio.pack(stream, "id", width, split=split) for width in (1, 64, 333) for split in (True, False)]
+for samples in (*derived, rio.steps(stream, {"id": rio.Step("id"), "word": rio.Step("word")})):
+    assert sorted(filter(None, ids(rio.RecordLoader(samples, 50, num_threads=4)))) == expected
+print("steps, rows and words are clean", flush=True)
+
 # With little room to prefetch, the threads share one batch.
 stream = rio.IterableRecordDataset(
     path,

@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import signal
@@ -213,3 +214,15 @@ def test_a_kill_at_any_write_leaves_nothing_that_is_trusted_wrongly(bucket, numb
         if done.returncode != -signal.SIGKILL:
             break
     assert done.returncode == 0 and write_number > 7
+
+
+def test_steps_and_rows_from_a_bucket_resume_on_local_files(bucket, tmp_path):
+    write(tmp_path / "data/a", [{"id": list(range(10 * n + 1, 10 * n + 11))} for n in range(30)])
+    bucket.upload(tmp_path / "data")
+    features = {"id": rio.Int64((None,))}
+    for derive in (lambda stream: rio.steps(stream, {"id": rio.Step("id")}), lambda stream: rio.pack(stream, "id", 6)):
+        remote = rio.RecordLoader(derive(bucket.stream(features=features, shuffle=True)), 4)
+        local = rio.RecordLoader(derive(rio.IterableRecordDataset(tmp_path / "data", features, shuffle=True)), 4)
+        seen = ids(itertools.islice(remote, 5))
+        local.load_state_dict(remote.state_dict())
+        assert sorted(seen + ids(local)) == list(range(1, 301))

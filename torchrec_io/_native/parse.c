@@ -181,10 +181,14 @@ static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes featur
 
 /* ---- columns ---- */
 
+INLINE size_t item_size_of(const Column *column) {
+    return column->kind == KIND_FLOAT ? 4 : column->kind == KIND_BYTES && !column->words.buckets ? 16 : 8;
+}
+
 INLINE Sink open_sink(const Column *column, size_t row) {
     if (!column->values) return (Sink){0};
     const Words *words = column->words.buckets ? &column->words : NULL;
-    size_t item_size = column->kind == KIND_FLOAT ? 4 : column->kind == KIND_BYTES && !words ? 16 : 8;
+    size_t item_size = item_size_of(column);
     if (column->width >= 0) return (Sink){column->values + row * column->width * item_size, 0, column->width, words};
     return (Sink){column->values + column->value_total * item_size, 0, column->value_capacity - column->value_total, words};
 }
@@ -217,6 +221,9 @@ static bool put_steps(const Parser *parser, Column *column, size_t row, Bytes st
 INLINE void mark_missing(Column *column, size_t row, int32_t why) {
     column->counts[row] = why;
     column->missing++;
+    size_t size = column->width > 0 ? column->width * item_size_of(column) : 0;
+    if (size == 8) memset(column->values + row * 8, 0, 8); /* The usual size, with no call. */
+    else if (size) memset(column->values + row * size, 0, size);
 }
 
 INLINE size_t hash_key(Bytes key, bool sequence) {

@@ -67,6 +67,7 @@ typedef struct {
     const WordSlot *slots;          /* A word is at `hash >> shift`, or after it with no empty slot between. */
     size_t slot_count;
     int shift;
+    uint64_t reciprocal; /* UINT64_MAX / buckets */
 } Words;
 uint64_t fingerprint(const uint8_t *word, size_t size);
 int64_t number_of_word(const Words *words, const uint8_t *word, size_t size);

@@ -157,7 +157,7 @@ static PyObject *fill_columns(const Input *input, size_t rows, PyObject *output)
         REQUIRE(input->payloads || ((kind != KIND_BYTES || buckets) && width >= 0));
         columns[i] = (Column){
             .key = (const uint8_t *)key, .key_size = padded_size - 8, .kind = kind, .sequence = sequence, .width = width,
-            .words = {buckets, first_bucket, slots->buf, COUNT(*slots, WordSlot), shift},
+            .words = {buckets, first_bucket, slots->buf, COUNT(*slots, WordSlot), shift, buckets ? UINT64_MAX / buckets : 0},
             .values = out->buf, .value_capacity = capacity, .step_counts = steps->buf,
             .step_capacity = COUNT(*steps, int32_t), .counts = (int32_t *)counts.buf + i * rows,
         };

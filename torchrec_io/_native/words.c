@@ -69,15 +69,19 @@ static uint64_t of_blocks(const uint8_t *word, size_t size) {
                   merged(state.front.second, state.back.second, factor) + state.x, factor);
 }
 
-uint64_t fingerprint(const uint8_t *word, size_t size) {
+INLINE uint64_t hash_of(const uint8_t *word, size_t size) {
     uint64_t factor = PRIMES[2] + 2 * size;
     if (LIKELY(size <= 16)) return up_to_16(word, size, factor);
     return size <= 64 ? up_to_64(word, size, factor) : of_blocks(word, size);
 }
 
+uint64_t fingerprint(const uint8_t *word, size_t size) { return hash_of(word, size); }
+
 int64_t number_of_word(const Words *words, const uint8_t *word, size_t size) {
-    uint64_t hash = fingerprint(word, size);
+    uint64_t hash = hash_of(word, size);
     for (size_t slot = hash >> words->shift; slot < words->slot_count && words->slots[slot].place; slot++)
         if (words->slots[slot].hash == hash) return words->slots[slot].place - 1;
-    return words->first_bucket + hash % words->buckets;
+    /* hash % buckets, without dividing. The quotient is right, or one too small. */
+    uint64_t rest = hash - (uint64_t)((unsigned __int128)hash * words->reciprocal >> 64) * words->buckets;
+    return words->first_bucket + (rest >= words->buckets ? rest - words->buckets : rest);
 }

@@ -157,12 +157,10 @@ def _fill_natively(
         if not fill(output):
             return None
     columns = []
-    for (kind, _, width), column, count, step, missing in zip(
+    for (kind, _, _), column, count, step, missing in zip(
         fields, values, counts, steps, totals[:, 2].tolist(), strict=True
     ):
         assert column is not None
-        if missing and width >= 0:
-            column[count < 0 if width == 1 else np.repeat(count < 0, width)] = 0
         spans_or_numbers = Spans(data, *column.T.copy()) if kind == Kind.BYTES else column
         columns.append(Stored(spans_or_numbers, count, step, missing > 0))
     return columns

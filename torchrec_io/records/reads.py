@@ -65,7 +65,10 @@ class Reads:
     def payloads(self, rows: slice | Array = slice(None)) -> Payloads:
         where = rows if self._rows is None else self._rows[rows]
         numbers, located = self._asked[rows], self._shards.located
-        contents = located.contents[self._places.shards[slice(len(numbers)) if located.one_content else where]]
+        if located.one_content:
+            contents = np.full(len(numbers), located.contents[0])
+        else:
+            contents = located.contents[self._places.shards[where]]
         payloads = Payloads(self._spans.take(where), numbers, contents, self._damage)
         return payloads.take(slice(None)) if self._damage else payloads
 

@@ -1,0 +1,59 @@
+"""Hashed and Lookup. The fixture has TensorFlow's own numbers, from tests/oracles/words.py."""
+
+import json
+
+import pytest
+import torch
+from support import FIXTURES, write
+
+import torchrec_io as rio
+
+pytestmark = pytest.mark.usefixtures("both_paths")
+TENSORFLOWS = json.loads((FIXTURES / "words.json").read_text())
+WORDS = [bytes((size * 7 + at * at * 31) % 256 for at in range(size)) for size in range(301)]
+
+
+def test_numbers_are_tensorflows_for_words_of_0_to_300_bytes(tmp_path):
+    path = write(tmp_path / "a", [{"word": word, "all": WORDS[number:][:3]} for number, word in enumerate(WORDS)])
+    assert rio.RecordDataset(path, {"word": rio.Hashed(2**61 - 1)}).column("word").tolist() == TENSORFLOWS["hashed"]
+    looked_up = rio.RecordDataset(path, {"all": rio.Lookup(WORDS[::-2], 7, shape=(None,))}).column("all")
+    assert [row.tolist() for row in looked_up] == [TENSORFLOWS["looked up"][number:][:3] for number in range(301)]
+
+
+def test_stacks_defaults_and_ragged_batches(tmp_path):
+    records = [{"a": "x", "b": "y", "c": "z", "list": ["y", "?"]}, {"a": "y", "c": "x", "list": ["x"]}] * 20
+    path, vocabulary = write(tmp_path / "a", records), ["x", "y", "z", ""]
+    features = {
+        "stack": rio.Lookup(vocabulary, key=["a", "b", "c"], default=""),
+        "number": rio.Hashed(5, key="b", default=-1),
+        "list": rio.Lookup(vocabulary, shape=(None,), ragged="offsets"),
+        "texts": rio.Text(key=["c", "b"], default="none"),
+    }
+    batch = rio.RecordLoader(rio.IterableRecordDataset(path, features), 2).peek()
+    assert batch["stack"].tolist() == [[0, 1, 2], [1, 3, 0]] and batch["number"][1] == -1
+    assert (batch["list"].values.tolist(), batch["list"].offsets.tolist()) == ([1, 4, 0], [0, 2, 3])
+    assert batch["texts"] == [["z", "y"], ["x", "none"]]
+    [alone] = rio.RecordLoader(rio.IterableRecordDataset(path, {"stack": features["stack"]}), 40)
+    assert torch.equal(alone["stack"], batch["stack"].repeat(20, 1))
+
+
+@pytest.mark.parametrize("content", [b"a\n\xc3\xa9\n", b"\xef\xbb\xbfa\r\n\xc3\xa9", b"a\n\xc3\xa9\n\n"])
+def test_a_vocabulary_file_as_people_save_it(tmp_path, content):
+    (tmp_path / "words.txt").write_bytes(content)
+    spec = rio.Lookup(tmp_path / "words.txt", shape=(3,))
+    path = write(tmp_path / "a", [{"x": ["é", "a", "b"]}], features={"x": spec})
+    assert rio.RecordDataset(path, {"x": spec})[0]["x"].tolist() == [1, 0, 2]
+
+
+def test_mistakes_are_named(tmp_path):
+    (tmp_path / "wide.txt").write_text("a\nb", "utf-16")
+    for problem, vocabulary in {"twice": ["a", "b", "a"], "UTF-16": tmp_path / "wide.txt"}.items():
+        with pytest.raises(ValueError, match=problem):
+            rio.Lookup(vocabulary)
+    for vocabulary in ({"a", "b"}, {"a": 1, "b": 0}, [1]):
+        with pytest.raises(TypeError):
+            rio.Lookup(vocabulary)
+    with pytest.raises(ValueError, match="buckets must be"):
+        rio.Hashed(0)
+    with pytest.raises(rio.FeatureError, match=r"record 0.*not bytes"):
+        rio.RecordDataset(write(tmp_path / "a", [{"x": 1}]), {"x": rio.Hashed(5)})[0]
