@@ -53,10 +53,10 @@ for mode, output in product(("RGB", "L"), ("tensor", "pil")):
     print("every operation on", mode, output, "is clean", flush=True)
 
 lists = [{"id": np.arange(number * 90, number * 90 + number % 90) + 1, "word": b"w" * number} for number in range(400)]
-path = write(Path(sys.argv[1], "lists"), lists)
+documents = write(Path(sys.argv[1], "lists"), lists)
 features = {"id": rio.Int64((None,)), "word": rio.Lookup(["", "w", "w" * 99], 5)}
 stream, expected = (
-    rio.IterableRecordDataset(path, features, shuffle=True),
+    rio.IterableRecordDataset(documents, features, shuffle=True),
     [n for own in lists for n in own["id"].tolist()],
 )
 derived = [rio.pack(stream, "id", width, split=split) for width in (1, 64, 333) for split in (True, False)]

@@ -116,6 +116,30 @@ INLINE bool put_bytes(const Parser *parser, Sink *sink, Bytes value) {
     return put(sink, span, 1, sizeof span);
 }
 
+/* Whether no varint of a whole block has more than four bytes, as token ids have not. */
+INLINE bool are_short(uint64_t ends) {
+    uint64_t goes_on = ~ends;
+    return !(goes_on & goes_on >> 1 & goes_on >> 2 & goes_on >> 3);
+}
+
+/* Returns the bytes that they took. */
+INLINE size_t put_short_varints(const uint8_t *block, uint64_t ends, int64_t **out) {
+    static const uint32_t PAYLOAD_BITS[] = {0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f};
+    uint32_t words[64];
+    size_t start = 0, count = 0;
+    for (; ends; ends &= ends - 1) {
+        size_t last = __builtin_ctzll(ends);
+        words[count++] = load32(block + start) & PAYLOAD_BITS[last - start];
+        start = last + 1;
+    }
+    for (size_t i = 0; i < count; i++) { /* Apart, so that compilers vectorize it. */
+        uint32_t word = (words[i] & 0x007f007f) | (words[i] & 0x7f007f00) >> 1;
+        (*out)[i] = (word & 0x3fff) | (word & 0x3fff0000) >> 2;
+    }
+    *out += count;
+    return start;
+}
+
 static bool put_packed_varints(const Parser *parser, Sink *sink, Bytes in) {
     if (!sink->out) { /* The filling pass checks them. */
         for (; in.at < in.end; in.at++) sink->count += *in.at < 0x80;
@@ -128,6 +152,10 @@ static bool put_packed_varints(const Parser *parser, Sink *sink, Bytes in) {
             const uint8_t *block = in.at;
             uint64_t ends = varint_ends_in_block(block);
             if (in.end - block < 64) ends &= (1ull << (in.end - block)) - 1;
+            if (full - out >= 64 && are_short(ends)) {
+                in.at += put_short_varints(block, ends, &out);
+                if (in.at > block) continue;
+            }
             for (; ends && out < full; ends &= ends - 1) {
                 uint64_t word = load64(in.at), stops = varint_ends(word);
                 if (!stops) break;
