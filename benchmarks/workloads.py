@@ -111,6 +111,9 @@ def columns(kind, count):
 def features(workload):
     import torchrec_io as rio
 
+    if workload == "strings":  # apart, since a baseline build may lack Hashed
+        words = rio.Hashed(BUCKETS, key=SPARSE, default="")
+        return {"dense": rio.Float(key=DENSE), "sparse": words, "label": rio.Int64()}
     return {
         "photos": {"image": rio.Image(output="pil" if workload == "timm" else "tensor"), "label": rio.Int64()},
         "table": dict.fromkeys(DENSE, rio.Float()) | dict.fromkeys([*SPARSE, "label"], rio.Int64()),
@@ -118,11 +121,6 @@ def features(workload):
         "tokens": {"ids": rio.Int64((512,))},
         "steps": {"steps/observation/image": rio.Image(shape=(None,)), "steps/action": rio.Float((None, 7))},
         "packed": {"ids": rio.Int64((None,))},
-        "strings": {
-            "dense": rio.Float(key=DENSE),
-            "sparse": rio.Hashed(BUCKETS, key=SPARSE, default=""),
-            "label": rio.Int64(),
-        },
     }[kind_of(workload)]
 
 
