@@ -239,3 +239,24 @@ def test_verify_false_reads_past_checksums_that_the_index_remembers(tmp_path):
             rio.RecordDataset(tmp_path / name, ID)
     with pytest.raises(rio.CorruptRecordError, match="cut short"):
         rio.RecordDataset(tmp_path / "cut", ID, verify=False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_zeroed_page_of_gzip_repeats_no_record(tmp_path, seed):
+    rng = random.Random(seed)
+    records = [{"id": number, "pad": rng.randbytes(rng.choice([3, 40, 900])).hex()} for number in range(300)]
+    sound = gzip.compress(write(tmp_path / "plain", records).read_bytes())
+    for start in range(4096, len(sound) - 4096, 4096):
+        (tmp_path / str(start)).write_bytes(sound[:start] + bytes(4096) + sound[start + 4096 :])
+        seen = ids(
+            rio.IterableRecordDataset(tmp_path / str(start), ID, on_error="skip", remainder="exact", max_errors=None)
+        )
+        assert 0 < len(seen) == len(set(seen)) < 300
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("filler", [bytes(8), b"\5" + bytes(7)])
+def test_the_search_past_a_damaged_stretch_finds_the_next_record(tmp_path, filler):
+    frames = id_frames(6)
+    (tmp_path / "a").write_bytes(b"".join([*frames[:3], filler * 2000, *frames[3:]]))
+    assert ids(skipping(tmp_path / "a", remainder="exact")) == list(range(6))

@@ -5,10 +5,11 @@ import shutil
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ID, example, field, flip, frame, id_frames, ids, int_feature, write
+from support import ID, KINDS, example, field, flip, frame, id_frames, ids, int_feature, write
 
 import torchrec_io as rio
 from torchrec_io._util import progress
@@ -179,3 +180,59 @@ def test_a_cached_index_does_not_hide_damage_from_a_strict_run(tmp_path):
     assert rio.IterableRecordDataset(path, on_error="skip").num_records == 5
     with pytest.raises(rio.CorruptRecordError, match="record 2"):
         rio.RecordDataset(path)
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("padding", [0, 40_000])
+def test_an_open_shard_may_be_touched_and_not_overwritten(numbered, cache, kind, padding):
+    [path], [other] = (numbered([20], kind, first=first, padding=padding).glob("part-*0") for first in (20, 60))
+    dataset = rio.RecordDataset(path, ID)
+    os.utime(path, (1, 1))
+    shutil.rmtree(cache)
+    assert ids(dataset) == ids(dataset) == list(range(20, 40))
+    with path.open("r+b") as file:
+        file.write(other.read_bytes())
+    with pytest.raises(rio.CorruptRecordError, match="changed"):
+        assert ids(dataset) == list(range(20, 40))  # a small shard may still be in memory, inflated
+        dataset._shard_set.read_into(0, 0, memoryview(bytearray(1)), fresh=True)
+
+
+def test_a_cut_inside_the_last_page_of_a_mapped_file_is_an_error(tmp_path):
+    path = write(tmp_path / "a.rec", [b"x" * 100] * 3, format="mxnet")
+    dataset = rio.RecordDataset(path, bytes)
+    assert dataset[2] == b"x" * 100
+    os.truncate(path, path.stat().st_size - 50)
+    with pytest.raises(rio.CorruptRecordError, match="changed or cut"):
+        dataset[2]
+
+
+@pytest.mark.parametrize("suffix", [".rioidx", ".riotable", ".riofeature"])
+def test_the_cache_may_be_deleted_while_it_is_written(numbered, cache, monkeypatch, suffix):
+    source, replace, deletions = numbered([3]), Path.replace, []
+
+    def deleting(self, target):
+        if target.suffix == suffix and not deletions:
+            deletions.append(shutil.rmtree(cache))
+        return replace(self, target)
+
+    shutil.rmtree(cache)
+    monkeypatch.setattr(Path, "replace", deleting)
+    assert rio.RecordDataset(source, ID).lengths("id").tolist() == [1, 1, 1] and deletions
+
+
+def test_a_full_cache_is_named_and_does_not_stop_a_writer(tmp_path, monkeypatch):
+    open_path = Path.open
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda self, mode="r", **options: (
+            open_path(Path("/dev/full"), "wb")
+            if ".rio" in self.name and "x" in mode
+            else open_path(self, mode, **options)
+        ),
+    )
+    with pytest.warns(UserWarning, match="index was not kept"):
+        write(tmp_path / "a", [{"id": 1}])
+    with pytest.raises(OSError, match=r"no room for an index.*index_dir="):
+        rio.RecordDataset(tmp_path / "a")

@@ -16,6 +16,9 @@ def checksums(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, port
 def walk_frames(framing: int, data: _Buffer, max_payload: int, offsets: _Buffer, /) -> tuple[int, int]:
     """Follow sound headers from the start of `data`. Returns how many, and where the next one would start."""
 
+def find_tfrecord_header(data: _Buffer, /) -> int:
+    """The offset of the first sound header of a record under 4 GiB, or the size of `data`."""
+
 def unframe(
     data: _Buffer,
     starts: _Buffer,
@@ -46,8 +49,8 @@ def read_ranges(
     sizes: _Buffer,
     failed: _Buffer,
     /,
-) -> int:
-    """Copy ranges of a pool's files into `out`. Returns how many it could not, and flags them in `failed`."""
+) -> bool:
+    """Copy ranges of a pool's files into `out`. Returns whether it flagged any in `failed`: unread, or changed."""
 
 def release_files(table: _Buffer, spare_descriptors: _Buffer, /) -> None:
     """Close and unmap a pool's files. No read may be under way."""

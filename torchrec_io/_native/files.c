@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -46,13 +47,17 @@ static bool claim(int64_t *field, int64_t unset, int64_t value) {
     return __atomic_compare_exchange_n(field, &unset, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
 
+static bool is_as_listed(PooledFile *file, const struct stat *found) {
+    return found->st_size == file->size && found->st_mtim.tv_sec * 1000000000ll + found->st_mtim.tv_nsec == LOAD(file->mtime_ns);
+}
+
 /* Maps the file, or keeps it open if the pool has room. Returns a descriptor that the caller must close, or -1. */
 static int open_file(const FilePool *pool, PooledFile *file) {
     int descriptor = open(pool->paths + file->path_offset, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return -1;
     struct stat found;
-    bool unchanged = fstat(descriptor, &found) == 0 && found.st_size == file->size &&
-                     found.st_mtim.tv_sec * 1000000000ll + found.st_mtim.tv_nsec == LOAD(file->mtime_ns);
+    bool unchanged = fstat(descriptor, &found) == 0 && is_as_listed(file, &found);
+    if (unchanged) claim(&file->inode, 0, found.st_ino);
     void *address = MAP_FAILED;
     if (unchanged && file->wants_map) address = mmap(NULL, file->size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (address != MAP_FAILED && !claim(&file->address, 0, (intptr_t)address)) munmap(address, file->size);
@@ -127,6 +132,30 @@ size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *of
     return failures;
 }
 
+/* One that was deleted or replaced is still there for whoever has it open. */
+static bool is_unchanged(const FilePool *pool, PooledFile *file) {
+    struct stat found;
+    int descriptor = LOAD(file->descriptor);
+    if (descriptor >= 0) return fstat(descriptor, &found) == 0 && is_as_listed(file, &found);
+    if (stat(pool->paths + file->path_offset, &found) != 0) return errno == ENOENT;
+    return (int64_t)found.st_ino != LOAD(file->inode) || is_as_listed(file, &found);
+}
+
+bool are_unchanged(const FilePool *pool, const int64_t *files, size_t count, uint8_t *failed) {
+    enum { UNKNOWN, SAME, CHANGED };
+    uint8_t *states = calloc(pool->file_count, 1);
+    bool all = true;
+    for (size_t row = 0; row < count; row++) {
+        uint8_t state = states ? states[files[row]] : UNKNOWN;
+        if (state == UNKNOWN) state = is_unchanged(pool, &pool->files[files[row]]) ? SAME : CHANGED;
+        if (states) states[files[row]] = state;
+        if (state == CHANGED && failed) failed[row] = 1;
+        all &= state == SAME;
+    }
+    free(states);
+    return all;
+}
+
 void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors) {
     for (PooledFile *file = files; file < files + count; file++) {
         if (file->address) munmap((void *)(intptr_t)file->address, file->size);
@@ -134,6 +163,6 @@ void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors) 
             close(file->descriptor);
             __atomic_add_fetch(spare_descriptors, 1, __ATOMIC_RELAXED);
         }
-        file->address = 0, file->descriptor = -1;
+        file->address = file->inode = 0, file->descriptor = -1;
     }
 }

@@ -41,6 +41,14 @@ size_t walk_frames(int framing, const uint8_t *data, size_t size, uint64_t max_p
     return count;
 }
 
+size_t find_tfrecord_header(const uint8_t *data, size_t size) {
+    for (size_t at = 0; at + FRAME[FRAMING_TFRECORD].header <= size; at++) {
+        uint64_t rest = load64(data + at + 4); /* The length's upper half, and its checksum. */
+        if (rest && !(uint32_t)rest && stated_length(FRAMING_TFRECORD, data + at) != UINT64_MAX) return at;
+    }
+    return size;
+}
+
 size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *checksums, bool verify,
                int64_t *starts, int64_t *sizes) {
     size_t declined = 0;

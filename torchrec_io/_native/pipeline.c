@@ -24,5 +24,5 @@ bool read_and_parse(const FilePool *pool, const Places *places, bool verify, Par
                 parse_rows(parser, &payloads, places->contents + row, places->rows + row);
     }
     free(buffer);
-    return sound;
+    return sound && are_unchanged(pool, places->files, places->count, NULL);
 }

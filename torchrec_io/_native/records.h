@@ -44,19 +44,23 @@ uint32_t crc32c_portable(const uint8_t *data, size_t size);
 enum { FRAMING_TFRECORD, FRAMING_MXNET, FRAMING_CHUNKED };
 size_t walk_frames(int framing, const uint8_t *data, size_t size, uint64_t max_payload, int64_t *offsets,
                    size_t capacity, uint64_t *next);
+size_t find_tfrecord_header(const uint8_t *data, size_t size); /* `size` if there is none. */
 size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *checksums, bool verify,
                int64_t *starts, int64_t *sizes);
 void frame_tfrecords(const Spans *payloads, uint8_t *out);
 
 /* files.c. A row of the table in storage/pool.py. */
-typedef struct { int64_t descriptor, address, size, mtime_ns, path_offset, wants_map; } PooledFile;
+typedef struct { int64_t descriptor, address, size, mtime_ns, path_offset, wants_map, inode; } PooledFile;
 typedef struct {
     PooledFile *files;
     const char *paths;
     int64_t *spare_descriptors;
+    size_t file_count;
 } FilePool;
 size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
                    size_t known, uint8_t *failed); /* `known` rows, which may go past `into`, can be prefetched. */
+/* Call it after reading. Sets `failed`, if given, for the rows of files that were written to since they were listed. */
+bool are_unchanged(const FilePool *pool, const int64_t *files, size_t count, uint8_t *failed);
 void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors);
 void guard_mapped_reads(void); /* Call with the GIL held, before read_ranges. */
 

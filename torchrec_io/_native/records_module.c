@@ -51,6 +51,16 @@ static PyObject *py_walk_frames(PyObject *self, PyObject *args) {
     return Py_BuildValue("nK", (Py_ssize_t)count, (unsigned long long)next);
 }
 
+static PyObject *py_find_tfrecord_header(PyObject *self, PyObject *args) {
+    BUFFER(data);
+    if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
+    size_t found;
+    Py_BEGIN_ALLOW_THREADS
+    found = find_tfrecord_header(data.buf, data.len);
+    Py_END_ALLOW_THREADS
+    return PyLong_FromSize_t(found);
+}
+
 static PyObject *py_unframe(PyObject *self, PyObject *args) {
     BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(framings); BUFFER(checksums); BUFFER(new_starts); BUFFER(new_sizes);
     int verify;
@@ -102,13 +112,14 @@ static PyObject *py_read_ranges(PyObject *self, PyObject *args) {
     REQUIRE(spans_fit(&out, &starts, &sizes) && files.len == starts.len && offsets.len == starts.len);
     REQUIRE(COUNT(failed, uint8_t) == into.count && COUNT(spare, int64_t) == 1);
     REQUIRE(all_in_range(files.buf, into.count, COUNT(table, PooledFile)));
-    FilePool pool = {table.buf, paths.buf, spare.buf};
+    FilePool pool = {table.buf, paths.buf, spare.buf, COUNT(table, PooledFile)};
     size_t failures;
     guard_mapped_reads();
     Py_BEGIN_ALLOW_THREADS
     failures = read_ranges(&pool, files.buf, offsets.buf, &into, into.count, failed.buf);
+    failures += !are_unchanged(&pool, files.buf, into.count, failed.buf);
     Py_END_ALLOW_THREADS
-    return PyLong_FromSize_t(failures);
+    return PyBool_FromLong(failures > 0);
 }
 
 static PyObject *py_release_files(PyObject *self, PyObject *args) {
@@ -200,7 +211,7 @@ static PyObject *py_read_columns(PyObject *self, PyObject *args) {
     REQUIRE(all_in_range(files.buf, rows, COUNT(table, PooledFile)) && all_in_range(sizes.buf, rows, INT32_MAX));
     REQUIRE(checksums.len == 0 || COUNT(checksums, uint32_t) == rows);
     REQUIRE(targets.len == files.len && all_rows >= 0 && all_in_range(targets.buf, rows, all_rows));
-    FilePool pool = {table.buf, paths.buf, spare.buf};
+    FilePool pool = {table.buf, paths.buf, spare.buf, COUNT(table, PooledFile)};
     Places places = {files.buf, offsets.buf, sizes.buf, targets.buf, framings.buf, contents.buf,
                      checksums.len ? checksums.buf : NULL, rows};
     guard_mapped_reads();
@@ -323,7 +334,8 @@ static PyObject *py_number_segments(PyObject *self, PyObject *args) {
 static PyMethodDef methods[] = {
     METHOD(checksums), METHOD(walk_frames), METHOD(unframe), METHOD(frame_tfrecords), METHOD(read_ranges),
     METHOD(release_files), METHOD(parse_columns), METHOD(encode_examples), METHOD(feistel), METHOD(gather),
-    METHOD(read_columns), METHOD(fingerprints), METHOD(parse_slices), METHOD(fit_rows), METHOD(number_segments), {0},
+    METHOD(read_columns), METHOD(fingerprints), METHOD(parse_slices), METHOD(fit_rows), METHOD(number_segments),
+    METHOD(find_tfrecord_header), {0},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_records", .m_size = -1, .m_methods = methods};
 

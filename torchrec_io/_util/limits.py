@@ -1,19 +1,25 @@
 """Limits on input. They live in the environment, so that every worker and rank inherits them."""
 
+import contextlib
+import math
 import os
 from typing import NamedTuple
 
 from ..errors import LimitError
 
 
-def setting(variable: str, default: int) -> int:
+def exact_setting(variable: str, default: float) -> float:
     text = os.environ.get(variable)
     if not text:
         return default
-    try:
-        return int(float(text))
-    except (ValueError, OverflowError):
-        raise ValueError(f"{variable} must be a number, such as {default}; it is {text!r}.") from None
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return value
+    raise ValueError(f"{variable} must be a number, such as {default}; it is {text!r}.")
+
+
+def setting(variable: str, default: int) -> int:
+    return int(exact_setting(variable, default))
 
 
 class Limit(NamedTuple):

@@ -6,16 +6,22 @@ import contextlib
 import itertools
 import math
 import os
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from .progress import CancelledError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 REMOTE_THREADS = 48  # they wait on the network, so the cores do not limit them
+_POLL_SECONDS = 0.1
+_own = threading.local()
 
 
 def allowed_cores(pid: int = 0) -> int:
@@ -38,6 +44,29 @@ def usable_cores() -> int:
     return min(allowed_cores(), core_quota() or allowed_cores())
 
 
+class Pool(ThreadPoolExecutor):
+    """Threads whose `pause` ends when they are shut down, so that Ctrl-C does not wait for retries."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        self._stopping = threading.Event()
+        events = (self._stopping, *getattr(_own, "stopping", ()))  # also those of the pool that made this one
+        super().__init__(threads, name, setattr, (_own, "stopping", events))
+
+    def stop(self, *, wait: bool = True) -> None:
+        self._stopping.set()
+        self.shutdown(wait, cancel_futures=True)
+
+
+def pause(seconds: float) -> None:
+    """Raises CancelledError in a thread whose result is no longer wanted."""
+    end = time.monotonic() + seconds
+    while not any(event.is_set() for event in getattr(_own, "stopping", ())):
+        if (left := end - time.monotonic()) <= 0:
+            return
+        time.sleep(min(left, _POLL_SECONDS))
+    raise CancelledError
+
+
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `map`, on threads, with at most two items a thread under way."""
     items = iter(items)
@@ -45,7 +74,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
     if len(first) <= 1:
         yield from map(work, itertools.chain(first, items))
         return
-    pool = ThreadPoolExecutor(threads, "torchrec_io")
+    pool = Pool(threads, "torchrec_io")
     try:
         pending = deque(pool.submit(work, item) for item in first)
         del first
@@ -54,7 +83,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
             pending.extend(pool.submit(work, item) for item in itertools.islice(items, 1))
             yield result
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.stop()
 
 
 def in_slices(work: Callable[[slice], None], count: int, threads: int) -> None:

@@ -16,6 +16,7 @@ from .zstream import ZStream
 SEEK_POINT_SPACING = 512 << 10
 GZIP_MAGIC = b"\x1f\x8b\x08"
 _LOCAL_READ, _REMOTE_READ, _SMALL_READ = 2 << 20, 16 << 20, 4096
+_LOCAL_HOP, _REMOTE_HOP, _FIRST_REMOTE_READ = 64 << 10, 1 << 20, 128 << 10
 
 
 class Feed(Protocol):
@@ -38,14 +39,19 @@ class PlainFeed:
         if offset >= self.end:
             return self._buffer[:0]
         if offset < self._start or min(offset + size, self.end) > self._stop:
-            # After a large record, expect another: hop from header to header and read nothing between.
-            hopping = not self._source.remote and offset - self._stop > 1 << 16
-            count = min(_SMALL_READ if hopping else len(self._buffer), self.end - offset)
+            count = min(max(self._next_read(offset - self._stop), size), len(self._buffer), self.end - offset)
             self._source.read_into(offset, self._buffer[:count])
             self._start, self._stop = offset, offset + count
             self._advance(max(self._stop - self._reported, 0))
             self._reported = max(self._stop, self._reported)
         return self._buffer[offset - self._start : self._stop - self._start]
+
+    def _next_read(self, skipped: int) -> int:
+        """After a large record, expect another: hop from header to header and read nothing between."""
+        if not self._source.remote:
+            return _SMALL_READ if skipped > _LOCAL_HOP else len(self._buffer)
+        # A request takes as long as megabytes do, so only larger records are hopped over. Reads grow until one shows.
+        return _SMALL_READ if skipped > _REMOTE_HOP else max(_FIRST_REMOTE_READ, 16 * (self._stop - self._start))
 
     def copy(self, offset: int, size: int) -> bytearray:
         """Up to `size` bytes: fewer only where the file ends."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 import zlib
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -25,7 +26,7 @@ COMPRESSIONS: tuple[str, ...] = ("gzip", "zlib")
 
 _HEADER = struct.Struct("<QI")
 _OVERHEAD = 16
-_BEST_DEFLATE_RATIO = 1032
+_BEST_DEFLATE_RATIO, _DEFLATE_WINDOW = 1032, 32 << 10
 _POSSIBLE_HEADER = re.compile(rb"(?=.{4}\0{4}(?!\0{4}).{4})", re.DOTALL)
 
 
@@ -70,6 +71,9 @@ def resembles(head: bytes) -> bool:
 
 
 def _find_header(data: Buffer) -> int | None:
+    if _native.records:
+        found = _native.records.find_tfrecord_header(data)
+        return found if found < len(data) else None
     starts = (match.start() for match in _POSSIBLE_HEADER.finditer(data))
     return next((start for start in starts if _stated_length(data, start) is not None), None)
 
@@ -115,10 +119,12 @@ def scan(source: ByteSource, compression: str | None, advance: Callable[[int], N
         _scan_to_end(PlainFeed(source, advance), 0, found, source.name, source.size)
         return Layout(found.finish(source.size), damage=found.damage)
     feed = InflatingFeed(source, compression, advance)
+    had_fault = False
     while True:
         _scan_to_end(feed, feed.end, found, source.name, source.size * _BEST_DEFLATE_RATIO)
         if not feed.fault:
             break
+        had_fault = True
         kind = DamageKind.STREAM_CHECKSUM if feed.fault_is_checksum else DamageKind.BROKEN
         if not (found.ends_with_damage and found.damage[-1].lost):
             found.add_damage(feed.end, feed.fault, lost=int(feed.fault_hides_data), kind=kind)
@@ -127,24 +133,45 @@ def scan(source: ByteSource, compression: str | None, advance: Callable[[int], N
         if not feed.resume():
             break
     layout = Layout(found.finish(feed.end), compression, pieces=feed.pieces(), damage=found.damage)
-    if feed.failed_checksum:
+    has_records_after_damage = any(damage.record + damage.lost < found.count for damage in found.damage)
+    if feed.failed_checksum or (has_records_after_damage and had_fault):
         _blame_records(PackedStream(source, feed.pieces()), layout)
     return layout
 
 
 def _blame_records(stream: ByteSource, layout: Layout) -> None:
-    """A stream's checksum says only that something in it is wrong. The records' own say which."""
+    """A stream's checksum says only that something in it is wrong. The records' own say which.
+
+    Damaged deflate data also copies from what came before it, so a sound record after it may be a false repeat.
+    """
     known = {damage.record for damage in layout.damage if damage.lost}
     blamed = []
+    first_starts: dict[bytes, int] = {}  # of the frames that such a copy could be of, by their lengths and checksums
+    recent: deque[tuple[bytes, int]] = deque()
+    is_after_damage = False
     for record in range(len(layout.offsets) - 1):
         start, stop = layout.offsets[record : record + 2].tolist()
+        while recent and recent[0][1] < start - _DEFLATE_WINDOW:
+            recent.popleft()
         try:
-            if record not in known:
-                payload(memoryview(read(stream, start, stop - start)), True, 0)
+            frame = None if record in known else read(stream, start, stop - start)
+            if frame is not None:
+                payload(memoryview(frame), True, 0)
         except BadFrameError as error:
+            frame = None
             blamed.append(Damage(record, 1, start, str(error), error.kind))
         except BadPieceError as error:
+            frame = None
             blamed.append(Damage(record, 1, start, str(error)))
+        if frame is None:
+            first_starts.update(() if is_after_damage else recent)
+            is_after_damage = True
+            continue
+        mark = bytes(frame[:8] + frame[-4:])
+        if not is_after_damage:
+            recent.append((mark, start))
+        elif first_starts.setdefault(mark, start) != start:
+            blamed.append(Damage(record, 1, start, "it repeats an earlier record, as damaged compressed data makes it"))
     if blamed:
         layout.damage = sorted(blamed + [damage for damage in layout.damage if damage.lost])
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 from .._util.arrays import Array
-from .._util.threads import REMOTE_THREADS
+from .._util.threads import REMOTE_THREADS, Pool
 from ..features.columns import Columns
 from ..features.footprint import array_bytes_in
 from .assemble import assemble
@@ -42,17 +42,17 @@ class Driver:
 
     def __init__(self, sources: Sequence[Source], threads: int, clock: Clock) -> None:
         self._sources, self._threads, self._clock = sources, threads, clock
-        self._compute = ThreadPoolExecutor(threads, "torchrec_io") if threads else None
-        self._network = ThreadPoolExecutor(REMOTE_THREADS, "torchrec_io-network")  # starts threads only when used
+        self._compute = Pool(threads, "torchrec_io") if threads else None
+        self._network = Pool(REMOTE_THREADS, "torchrec_io-network")  # starts threads only when used
 
     def __enter__(self) -> Driver:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._network.shutdown(wait=False, cancel_futures=True)
+        self._network.stop(wait=False)
         if self._compute:
             with contextlib.suppress(RuntimeError):  # the garbage collector may run this on one of those threads
-                self._compute.shutdown(cancel_futures=True)
+                self._compute.stop()
 
     def fetching(self, jobs: Iterator[Job]) -> Iterator[FetchingJob]:
         """Plans each job when it is asked for, and starts its reads."""

@@ -16,7 +16,7 @@ import numpy as np
 from .._util.arrays import Array
 from .._util.progress import Progress
 from .._util.threads import ordered_map, usable_cores
-from ..storage.cache import exclusive, remove_older_than
+from ..storage.cache import exclusive, naming_a_full_cache, outlives_cache_deletion, remove_older_than
 from .index.array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
 from .reads import in_parts
 from .shard_set import ShardSet
@@ -67,13 +67,14 @@ class FeatureTables:
                     return arrays
         return None
 
+    @outlives_cache_deletion
     def _open(self, rebuild: int | None) -> list[dict[str, CheckedArray]]:
         def look() -> dict[int, dict[str, CheckedArray] | None]:
             return {table: None if table == rebuild else self._cached(table) for table in range(len(self._subjects))}
 
         found = look()
         if None in found.values():
-            with exclusive(self._paths(0)[-1]):
+            with naming_a_full_cache(self._paths(0)[-1]), exclusive(self._paths(0)[-1]):
                 found = look()  # another process may have built them meanwhile
                 self._build([table for table, arrays in found.items() if arrays is None])
         return [arrays or read_array_file(self._paths(table)[-1])[1] for table, arrays in found.items()]

@@ -68,6 +68,7 @@ class PieceReads:
             if shards.located.direct[files[0]]:
                 for row in shards.pool().read(files, offsets, ranges) if _native.records else range(len(files)):
                     shards.read_into(int(files[row]), int(offsets[row]), ranges.view(row))
+                    shards.accept_touch(int(files[row]))
             else:
                 self._read_through(int(files[0]), offsets, ranges)
         except BadPieceError:

@@ -18,7 +18,6 @@ from ..compression.pieces import BadPieceError
 from ..formats.container import BadFrameError
 from ..formats.registry import CONTAINERS
 from ..storage.files import FileChangedError
-from ..storage.local import LocalFile
 from .payloads import Payloads
 from .shard_set import Places, ShardSet
 
@@ -93,6 +92,9 @@ class Reads:
                 self._unframe(row)
             except BadFrameError:
                 self._read_again(row)
+        if len(known_lost := self._shards.located.known_lost):
+            for row in np.flatnonzero(np.isin(self._numbers[run], known_lost)).tolist():
+                self._read_again(run.start + row)
 
     def _frame(self, row: int) -> memoryview:
         return self._data[self._starts[row] : self._starts[row + 1]].data
@@ -108,8 +110,7 @@ class Reads:
         pool = self._shards.pool() if _native.records else None
         for row in pool.read(places.shards, places.offsets, frames) if pool else range(len(places.shards)):
             self._read_stream(run.start + row, frames.view(row))
-            if pool and isinstance(file := self._shards.stream(int(places.shards[row])), LocalFile):
-                pool.accept_time(int(places.shards[row]), file.mtime_ns)
+            self._shards.accept_touch(int(places.shards[row]))
 
     def _read_range(self, run: slice, places: Places) -> bool:
         """False if it met damage, and has then finished the run by itself."""

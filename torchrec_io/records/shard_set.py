@@ -17,10 +17,12 @@ from .. import _native
 from .._util.arrays import Array, offsets_of
 from ..compression.pieces import PackedStream
 from ..errors import CorruptRecordError, RecordError, printable
+from ..formats import tfrecord
 from ..formats.container import Damage
 from ..formats.registry import CONTAINERS
 from ..storage.cache import cache_folder
 from ..storage.files import ByteSource, FileChangedError, FileInfo, is_url
+from ..storage.local import LocalFile
 from ..storage.pool import FilePool
 from .index.array_file import BadIndexError
 from .index.catalog import Catalog
@@ -64,6 +66,14 @@ class _Located:
         self.contents = np.array([facts.content for facts in table.shards], np.uint8)
         self.one_content = len(set(self.contents.tolist())) == 1
         self.direct = np.array([not (a.packed or is_url(b.path)) for a, b in zip(table.shards, files, strict=True)])
+        # Records whose own checksums may pass: damaged deflate data made them as copies of others.
+        lost = [
+            first + damage.record
+            for first, facts in zip(offsets_of(self.counts).tolist(), table.shards, strict=False)
+            for damage in facts.damage
+            if facts.packed and facts.format == tfrecord.NAME and damage.lost and not damage.is_only_a_checksum
+        ]
+        self.known_lost = np.array(lost, np.int64)
         self.all_direct = bool(self.direct[self.counts > 0].all())
 
 
@@ -220,6 +230,11 @@ class ShardSet:
             state.pool = state.pool or FilePool(self.files, self.num_records)
             return state.pool
 
+    def accept_touch(self, shard: int) -> None:
+        """After a read through `stream` has found a plain file the same but for its time."""
+        if _native.records and isinstance(file := self.stream(shard), LocalFile):
+            self.pool().accept_time(shard, file.mtime_ns)
+
     def read_into(self, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
         """From the shard's decompressed bytes."""
         try:
@@ -234,7 +249,9 @@ class ShardSet:
                 file, facts = self.files[shard], self.facts[shard]
                 source = self.catalog.store(file).open(file, facts.sample)
                 if facts.packed:
-                    source = PackedStream(source, self.catalog.index(file, rebuild=rebuild_index).pieces())
+                    source = PackedStream(
+                        source, self.catalog.index(file, facts.sample, rebuild=rebuild_index).pieces()
+                    )
                 state.streams[shard] = source
                 if len(state.streams) > _OPEN_STREAMS:
                     state.streams.popitem(last=False)

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import functools
 import os
+import re
 import stat
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ParamSpec, TypeVar
 
 from .files import display_name
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_MOST_DELETIONS = 3
+_CACHE_FILE = re.compile(r"\.rio(idx|table|feature)")
 
 
 def cache_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
@@ -47,6 +54,36 @@ def _substitute_for(folder: Path) -> Path:
         stacklevel=2,
     )
     return substitute
+
+
+@contextlib.contextmanager
+def naming_a_full_cache(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise OSError(
+            error.errno,
+            f"The cache folder {display_name(str(path.parent))} has no room for an index. "
+            "Free some, or choose another folder with index_dir= or TORCHREC_IO_CACHE",
+        ) from None
+
+
+def outlives_cache_deletion(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For work that makes its folder anew, and can start over."""
+
+    @functools.wraps(work)
+    def retrying(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        for _ in range(_MOST_DELETIONS):
+            try:
+                return work(*arguments, **options)
+            except FileNotFoundError as error:
+                if not _CACHE_FILE.search(str(error.filename)):
+                    raise
+        return work(*arguments, **options)
+
+    return retrying
 
 
 def partial_path(path: Path) -> Path:

@@ -9,6 +9,10 @@ from typing import NamedTuple, Protocol
 from ..errors import CorruptRecordError, printable
 
 _SAMPLE_BYTES = 4096
+# The parameters of signed URLs of S3, GCS and CloudFront, and those of Azure that change with each signature.
+_SIGNING = re.compile(
+    r"(?i:x-amz-[\w-]+|x-goog-[\w-]+)|Signature|Expires|AWSAccessKeyId|GoogleAccessId|Key-Pair-Id|Policy|sig|se|st|ske|skt"
+)
 
 
 class FileChangedError(CorruptRecordError):
@@ -71,6 +75,18 @@ def public_url(path: str) -> str:
         return path
     path = re.sub(r"://[^/]*@", "://", path)
     return re.sub(r"[?#].*", "", path, flags=re.DOTALL) if re.search(r"https?://", path) else path
+
+
+def is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def object_identity(url: str) -> str:
+    """It holds no secret. A query may pick the object, so all of it counts but for a signature, which changes."""
+    query = url.partition("#")[0].partition("?")[2] if re.search(r"https?://", url) else ""
+    picking = [part for part in query.split("&") if part and not _SIGNING.fullmatch(part.partition("=")[0])]
+    digest = hashlib.sha256("&".join(picking).encode(errors="surrogateescape")).hexdigest()
+    return f"{public_url(url)}?{digest}" if picking else public_url(url)
 
 
 def display_name(path: str) -> str:

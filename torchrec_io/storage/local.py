@@ -25,12 +25,12 @@ class LocalFile:
     def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            self._check_unchanged(os.fstat(descriptor))
             while len(out):
                 count = os.preadv(descriptor, [out[: 1 << 30]], offset)
                 if not count:
                     raise FileChangedError.of(self.name)
                 out, offset = out[count:], offset + count
+            self._check_unchanged(os.fstat(descriptor))  # afterwards, since a write may come in between
         except OSError as error:
             error.filename = self.path
             raise

@@ -19,7 +19,7 @@ from .files import FileInfo, is_url
 # A system call costs as much as copying about this many bytes, so larger records gain nothing from a map.
 _SMALL_RECORD_BYTES = 32 << 10
 _MAX_MAPPED_FILES = 16_000  # a quarter of Linux's default vm.max_map_count
-_DESCRIPTOR, _ADDRESS, _SIZE, _MTIME, _PATH, _WANTS_MAP = range(6)
+_DESCRIPTOR, _ADDRESS, _SIZE, _MTIME, _PATH, _WANTS_MAP, _INODE = range(7)
 
 _open_file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 _spare_descriptors = np.array([min(_open_file_limit // 4, 4096) if _open_file_limit > 0 else 4096], np.int64)
@@ -47,7 +47,7 @@ class FilePool:
     def __init__(self, files: Sequence[FileInfo], records: int) -> None:
         paths = [b"\0" if is_url(file.path) else os.fsencode(file.path) + b"\0" for file in files]
         self._paths = b"".join(paths)
-        self._table = np.zeros((len(files), 6), np.int64)
+        self._table = np.zeros((len(files), _INODE + 1), np.int64)
         self._table[:, _DESCRIPTOR] = -1
         self._table[:, _SIZE] = [file.size for file in files]
         self._table[:, _MTIME] = [0 if is_url(file.path) else int(file.version) for file in files]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import warnings
 from pathlib import Path
 
 from .._util.arrays import Buffer
@@ -67,7 +68,10 @@ class ShardFile:
         assert published
         if self._container is mxnet:
             self._catalog.publish_beside(mxnet_index_path(self.path), mxnet_lines(layout.offsets))
-        self._catalog.save(published, self._container.NAME, layout, sample)
+        try:
+            self._catalog.save(published, self._container.NAME, layout, sample)
+        except OSError as error:  # the shard is whole, and its first reader can scan it
+            warnings.warn(f"A new shard's index was not kept. {error.strerror}.", stacklevel=2)
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):

@@ -14,8 +14,18 @@ from ..._util.progress import Progress
 from ..._util.threads import ordered_map, usable_cores
 from ...formats.container import Layout
 from ...formats.registry import CONTAINERS, identify
-from ...storage.cache import atomic_write, exclusive, remove_older_than, writable_folder
-from ...storage.files import FileInfo, Store, content_sample, find_file, is_url, public_url, read
+from ...storage.cache import atomic_write, exclusive, outlives_cache_deletion, remove_older_than, writable_folder
+from ...storage.files import (
+    FileInfo,
+    Store,
+    content_sample,
+    find_file,
+    is_http,
+    is_url,
+    object_identity,
+    public_url,
+    read,
+)
 from ...storage.stores import store_for
 from .array_file import BadIndexError, parse_array_file, read_array_file
 from .shard_index import ShardFacts, ShardIndex, write_index
@@ -34,8 +44,9 @@ def file_identity(file: FileInfo) -> str:
     """A name that stays the same from run to run, and holds no secret."""
     if not is_url(file.path):
         return os.path.realpath(file.path)
-    # A query may pick the object or only sign the request. The version and size tell such objects apart.
-    return public_url(file.path) + ("" if public_url(file.path) == file.path else f" {file.version} {file.size}")
+    if public_url(file.path) == file.path:
+        return file.path
+    return f"{object_identity(file.path)} {file.version} {file.size}"
 
 
 @dataclass(frozen=True)
@@ -61,8 +72,9 @@ class Catalog:
     def index_paths(self, file: FileInfo) -> list[Path]:
         return self.places(hashlib.sha256(os.fsencode(file_identity(file))).hexdigest()[:32] + ".rioidx")
 
-    def index(self, file: FileInfo, *, rebuild: bool = False) -> ShardIndex:
-        index = self._find_or_build(file, lambda _: None, wait=True, rebuild=rebuild)
+    def index(self, file: FileInfo, sample: str | None = None, *, rebuild: bool = False) -> ShardIndex:
+        """With the `sample` that it had when it was listed, a file may have been touched since."""
+        index = self._find_or_build(file, lambda _: None, wait=True, rebuild=rebuild, sample=sample)
         assert index
         return index
 
@@ -85,8 +97,9 @@ class Catalog:
             self.index_paths(file)[-1], layout, format=format, size=file.size, version=file.version, sample=sample
         )
 
+    @outlives_cache_deletion
     def _find_or_build(
-        self, file: FileInfo, advance: Callable[[int], None], *, wait: bool, rebuild: bool
+        self, file: FileInfo, advance: Callable[[int], None], *, wait: bool, rebuild: bool, sample: str | None = None
     ) -> ShardIndex | None:
         if not rebuild and (index := self._cached(file)):
             advance(file.size)
@@ -98,14 +111,14 @@ class Catalog:
             if not rebuild and (index := self._cached(file)):
                 advance(file.size)
                 return index
-            sample = content_sample(self.store(file).open(file))
+            sample = sample or content_sample(self.store(file).open(file))
             if not rebuild and (layout_and_format := self._beside(file, sample)):
                 layout, format = layout_and_format
                 advance(file.size)
             else:
-                layout, format = self._scan(file, advance)
+                layout, format = self._scan(file, sample, advance)
                 if layout.damage:  # one bad read must not be remembered as damage
-                    first, (layout, format) = layout.damage, self._scan(file, lambda _: None)
+                    first, (layout, format) = layout.damage, self._scan(file, sample, lambda _: None)
                     if layout.damage != first:
                         warnings.warn(
                             f"Two reads of {file.name} gave different bytes. "
@@ -117,12 +130,12 @@ class Catalog:
             self.save(file, format, layout, sample)
             return ShardIndex(*read_array_file(path))
 
-    def _scan(self, file: FileInfo, advance: Callable[[int], None]) -> tuple[Layout, str]:
-        source = self.store(file).open(file)
+    def _scan(self, file: FileInfo, sample: str, advance: Callable[[int], None]) -> tuple[Layout, str]:
+        source = self.store(file).open(file, sample)
         container, compression = identify(source, self.format, self.compression)
         if compression:
             return container.scan(source, compression, advance), container.NAME
-        return layout_with_text_index(self.store(file), file, container, self.folder, advance), container.NAME
+        return layout_with_text_index(self.store(file), file, source, container, self.folder, advance), container.NAME
 
     def _cached(self, file: FileInfo) -> ShardIndex | None:
         for path in self.index_paths(file):
@@ -131,12 +144,15 @@ class Catalog:
             except BadIndexError:
                 continue
             facts = index.facts
-            if (facts.size, facts.version) != (file.size, file.version):
+            is_same_version = facts.version == file.version
+            if facts.size != file.size or not (is_same_version or is_http(file.path)):  # replicas differ in version
                 continue
             if facts.damage and self.format not in ("auto", facts.format):
                 continue  # an earlier caller's format= may be what made it look damaged
             # Copying tools keep times, so a local file's time alone does not prove that it is the same.
-            if is_url(file.path) or facts.sample == content_sample(self.store(file).open(file)):
+            if is_url(file.path) and is_same_version:
+                return index
+            if facts.sample == content_sample(self.store(file).open(file, None if is_url(file.path) else facts.sample)):
                 return index
         return None
 

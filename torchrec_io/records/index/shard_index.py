@@ -40,6 +40,7 @@ class ShardFacts(NamedTuple):
     packed: bool
     bookkeeping: list[tuple[int, int]]
     damage: list[Damage]
+    finds_repeats: bool = False  # the first release's scan took false repeats in damaged deflate data for records
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"damage": [damage[:4] for damage in self.damage]}
@@ -53,7 +54,8 @@ class ShardFacts(NamedTuple):
             edges = [0, *(edge for pair in bookkeeping for edge in pair), facts.records]
             numbers = (facts.size, facts.records, facts.stream_bytes, facts.content)
             sound = facts.format in CONTAINERS and edges == sorted(edges) and all(type(n) is int for n in numbers)
-            if sound and 0 <= facts.stream_bytes <= facts.size * _BEST_RATIO:
+            is_outdated = damage and facts.format == "tfrecord" and facts.packed and not facts.finds_repeats
+            if sound and not is_outdated and 0 <= facts.stream_bytes <= facts.size * _BEST_RATIO:
                 return facts._replace(content=Content(facts.content), bookkeeping=bookkeeping, damage=damage)
         except (TypeError, ValueError, OverflowError):
             pass
@@ -122,6 +124,7 @@ class ShardIndex:
 
 def write_index(path: Path, layout: Layout, *, format: str, size: int, version: str, sample: str) -> None:
     facts = ShardFacts(
+        finds_repeats=True,
         size=size,
         version=version,
         sample=sample,

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..._util.arrays import Array
 from ...formats import chunked
-from ...storage.cache import exclusive, remove_older_than
+from ...storage.cache import exclusive, outlives_cache_deletion, remove_older_than
 from ...storage.files import FileInfo, is_url
 from .array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
 from .catalog import Catalog, file_identity
@@ -60,6 +60,7 @@ def _cached(paths: list[Path], files: Sequence[FileInfo]) -> Table | None:
     return None
 
 
+@outlives_cache_deletion
 def open_table(name: str, files: Sequence[FileInfo], catalog: Catalog, *, rebuild: bool = False) -> Table:
     paths = catalog.places(name)
     if not rebuild and (table := _cached(paths, files)):
@@ -70,12 +71,12 @@ def open_table(name: str, files: Sequence[FileInfo], catalog: Catalog, *, rebuil
             return table
         stored: dict[str, Any] = {"shards": [facts.to_json() for facts in shards], "largest": 0}
 
-        def offsets_of_shard(file: FileInfo) -> Array:
-            offsets = catalog.index(file).offsets()
+        def offsets_of_shard(file: FileInfo, facts: ShardFacts) -> Array:
+            offsets = catalog.index(file, facts.sample).offsets()
             stored["largest"] = int(np.diff(offsets).max(initial=stored["largest"]))
             return offsets
 
-        arrays: dict[str, tuple[str, Iterable[Array]]] = {"offsets": ("int64", map(offsets_of_shard, files))}
+        arrays: dict[str, tuple[str, Iterable[Array]]] = {"offsets": ("int64", map(offsets_of_shard, files, shards))}
         if any(facts.format == chunked.NAME for facts in shards):
             arrays["checksums"] = ("uint32", (np.append(catalog.index(file).checksums(), 0) for file in files))
         write_array_file(paths[-1], stored, arrays)

@@ -82,10 +82,9 @@ def _compare(source: ByteSource, container: Container, name: str, listed: Array 
 
 
 def layout_with_text_index(
-    store: Store, file: FileInfo, container: Container, folder: Path, advance: Callable[[int], None]
+    store: Store, file: FileInfo, source: ByteSource, container: Container, folder: Path, advance: Callable[[int], None]
 ) -> Layout:
     """The layout of an uncompressed shard: from a text index if there is a sound one, else from a scan."""
-    source = store.open(file)
     if not (found := _find(store, file, container, folder)):
         return container.scan(source, None, advance)
     listed = _listed_offsets(read(found[0].open(found[1])), container, file.size)

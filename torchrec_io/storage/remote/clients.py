@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import os
 import re
 import threading
-import urllib.error
-import urllib.parse
-import urllib.request
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..._util.threads import REMOTE_THREADS
 from ...errors import RecordError
 from ..files import FileChangedError, FileInfo, display_name
-from .retry import ShortBodyError, timeout_seconds
+from .retry import timeout_seconds
 
 _VERSION_FIELDS = ("ETag", "generation", "etag", "sha256", "blob_id", "mtime", "last_modified", "updated", "created")
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
@@ -27,10 +23,10 @@ def _check_range(file: FileInfo, content_range: str | None, version: str, offset
     if version != file.version or (match and int(match[2]) != file.size):
         raise FileChangedError.of(file.name)
     if int(match[1]) != offset if match else size != file.size:
-        raise _ignores_range(file.path)
+        raise ignores_range(file.path)
 
 
-def _ignores_range(path: str) -> RecordError:
+def ignores_range(path: str) -> RecordError:
     return RecordError(
         f"The server of {display_name(path)} ignores Range requests, so it cannot serve parts of a shard. "
         "Download the shards, or put them on a server that does."
@@ -84,14 +80,14 @@ class FsspecClient:
                 found[path] = self._file(path, details)
         return found
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
         """Returns how many bytes came."""
         data = self._fs.cat_file(self._inner(file.path), start=offset, end=offset + len(out))
         now = self.info(file.path)
         if now is None or now.size != file.size or (file.version and now.version != file.version):
             raise FileChangedError.of(file.name)
         if len(data) > len(out):
-            raise _ignores_range(file.path)
+            raise ignores_range(file.path)
         out[: len(data)] = data
         return len(data)
 
@@ -132,7 +128,11 @@ class S3Client(FsspecClient):
 
     async def _call(self, fs: Any, method: str, path: str, arguments: Mapping[str, str]) -> Any:
         bucket, key, _ = fs.split_path(path)
-        payer = {"RequestPayer": "requester"} if self._options.get("requester_pays") else {}
+        if "?versionId=" in path:
+            raise RecordError(
+                f"{display_name(path)} has a versionId, which is not supported. Copy that version to a key of its own."
+            )
+        payer = fs.req_kw  # s3fs sets it from `requester_pays`, which fsspec's configuration may give too
         encryption = {name: value for name, value in fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")}
         return await getattr(await fs.get_s3(bucket), method)(
             Bucket=bucket, Key=key, **arguments, **payer, **encryption
@@ -153,74 +153,5 @@ class S3Client(FsspecClient):
                 out[filled : (filled := filled + len(part))] = part
         return filled
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
         return self._run(self._read_into, file, offset, out)
-
-
-class HttpClient(FsspecClient):
-    """Uses GET alone, which is all that a signed URL allows. Only listing needs fsspec."""
-
-    def _get(self, path: str, offset: int, size: int) -> Any:
-        parts = urllib.parse.urlsplit(path)
-        target = parts._replace(
-            netloc=parts.netloc.rpartition("@")[2], path=urllib.parse.quote(parts.path, "/%:@!$&'()*+,;=~")
-        )
-        request = urllib.request.Request(target.geturl(), headers={"Range": f"bytes={offset}-{offset + size - 1}"})
-        headers = {**self._options.get("client_kwargs", {}).get("headers", {}), **self._options.get("headers", {})}
-        if parts.username:
-            login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        for name, value in headers.items():
-            request.add_unredirected_header(name, value)  # a redirect may lead to another host
-        return urllib.request.urlopen(request, timeout=timeout_seconds())
-
-    @staticmethod
-    def _version(headers: Any) -> str:
-        return (headers.get("ETag") or headers.get("Last-Modified") or "").strip('"')
-
-    def info(self, path: str) -> FileInfo | None:
-        if path.endswith("/"):
-            return None
-        try:
-            with self._get(path, 0, 1) as response:
-                headers = response.headers
-        except urllib.error.HTTPError as error:
-            if error.code != 416:
-                raise
-            return FileInfo(path, 0, self._version(error.headers))
-        match = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("Content-Range", ""))
-        if not match and headers.get("Content-Length") not in ("0", "1"):
-            raise _ignores_range(path)
-        return FileInfo(path, int(match[1] if match else headers["Content-Length"]), self._version(headers))
-
-    def children(self, folder: str) -> dict[str, FileInfo | None]:
-        links = self._fs.ls(f"{folder.removesuffix('/')}/", detail=False)
-        return {link: self.info(link) for link in links if "?" not in link}
-
-    def read_into(self, file: FileInfo, offset: int, out: memoryview) -> int:
-        with self._get(file.path, offset, len(out)) as response:
-            _check_range(file, response.headers.get("Content-Range"), self._version(response.headers), offset, len(out))
-            return response.readinto(out)
-
-    def upload(self, local_path: str, path: str) -> None:
-        raise RecordError(f"{display_name(path)} cannot be written over HTTP. Write to a folder or a bucket.")
-
-
-def read_whole(client: FsspecClient, file: FileInfo, offset: int, out: memoryview) -> None:
-    if (count := client.read_into(file, offset, out)) != len(out):
-        raise ShortBodyError(f"{count:,} of {len(out):,} bytes came")
-
-
-# By process: a connection or an event loop does not survive a fork. A child keeps its parent's, unused and unclosed.
-_clients: dict[tuple[int, str, str], FsspecClient] = {}
-
-
-def client_for(path: str, options: Mapping[str, Any]) -> FsspecClient:
-    outer, _, chain = path.partition("::")
-    scheme = outer.partition(":")[0]
-    key = (os.getpid(), "/".join(outer.split("/")[:3]) + chain, repr(options))
-    if key not in _clients:
-        kinds = {"s3": S3Client, "s3a": S3Client, "http": HttpClient, "https": HttpClient}
-        kind = FsspecClient if "://" in chain else kinds.get(scheme, FsspecClient)
-        _clients.setdefault(key, kind(path, options))
-    return _clients[key]

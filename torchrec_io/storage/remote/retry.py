@@ -6,11 +6,11 @@ import errno
 import logging
 import random
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from ..._util.limits import setting
+from ..._util.limits import exact_setting, setting
+from ..._util.threads import pause
 from ...errors import RecordError, printable
 from ..files import FileChangedError, display_name
 
@@ -25,7 +25,7 @@ _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingExcepti
 # By name, because every backend brings exceptions of its own.
 _PASSING_CLASSES = re.compile(
     "Timeout|Connection|Disconnect|Incomplete|Payload|Checksum|BadStatusLine|HTTPClientError|Response(Parser|Streaming)"
-    "|SSLEOF|gaierror|ShortBody"
+    "|SSLEOF|gaierror|ShortBody|ProtocolError"
 )
 
 
@@ -33,8 +33,15 @@ class ShortBodyError(OSError):
     pass
 
 
-def timeout_seconds() -> int:
-    return setting("TORCHREC_IO_TIMEOUT", 30)
+class StatusError(Exception):
+    def __init__(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status, self.headers = status, headers
+
+
+def timeout_seconds() -> float:
+    if not (seconds := exact_setting("TORCHREC_IO_TIMEOUT", 30)) > 0:
+        raise ValueError(f"TORCHREC_IO_TIMEOUT must be above 0; it is {seconds:g}.")
+    return seconds
 
 
 def _causes(error: Any) -> Iterator[Any]:
@@ -106,6 +113,7 @@ def _asked_wait(error: Exception) -> float:
 
 def with_retries(call: Callable[[], Result], path: str, options: Mapping[str, Any]) -> Result:
     attempts = 0
+    timeout_seconds()  # a wrong setting is no failure of the request
     while True:
         try:
             return call()
@@ -118,4 +126,4 @@ def with_retries(call: Callable[[], Result], path: str, options: Mapping[str, An
             raise _final_error(error, path, summary, attempts)  # outside the handler: the original may hold the URL
         log.log(logging.WARNING if attempts > 2 else logging.INFO, "Trying %s again (%s).", display_name(path), summary)
         backoff = min(_FIRST_WAIT * 2 ** min(attempts - 1, 20), _LONGEST_WAIT)
-        time.sleep(max(backoff * _jitter.uniform(0.5, 1), _asked_wait(error)))
+        pause(max(backoff * _jitter.uniform(0.5, 1), _asked_wait(error)))

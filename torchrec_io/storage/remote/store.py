@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..files import ByteSource, FileInfo, display_name, find_file
-from .clients import FsspecClient, client_for, read_whole
+from .choosing import client_for
+from .clients import FsspecClient
 from .page_cache import PageCache
-from .retry import Result, with_retries
+from .retry import Result, ShortBodyError, with_retries
 
 
 class RemoteStore:
@@ -55,8 +56,12 @@ class RemoteStore:
                 yield from [file] if file else self._matches(path, here[1:])
 
     def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
+        def read_whole(client: FsspecClient, offset: int, out: memoryview) -> None:
+            if (count := client.read_into(file, offset, out, sample)) != len(out):
+                raise ShortBodyError(f"{count:,} of {len(out):,} bytes came")
+
         return RemoteFile(
-            file, lambda offset, out: self._request(file.path, lambda client: read_whole(client, file, offset, out))
+            file, lambda offset, out: self._request(file.path, lambda client: read_whole(client, offset, out))
         )
 
     def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:

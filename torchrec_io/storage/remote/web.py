@@ -1,0 +1,190 @@
+"""Plain HTTP. It uses GET alone, which is all that a signed URL allows. Only listing needs fsspec."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import logging
+import re
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import urllib3
+
+from ..._util.threads import REMOTE_THREADS
+from ...errors import RecordError
+from ..files import FileChangedError, FileInfo, content_sample, display_name
+from .clients import FsspecClient, ignores_range
+from .retry import ShortBodyError, StatusError, timeout_seconds
+
+_MOST_REDIRECTS = 10
+_BY_CONTENT = "content "  # starts the version of an object whose server states none
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+
+
+_own_request = contextvars.ContextVar("torchrec_io_request", default=False)
+
+
+def _hide_queries(record: logging.LogRecord) -> bool:
+    """urllib3 logs each URL, and ours may be signed."""
+    if _own_request.get():
+        record.msg, record.args = re.sub(r"\?\S+", "", record.getMessage()), ()
+    return True
+
+
+for _name in ("urllib3.connectionpool", "urllib3.connection"):
+    logging.getLogger(_name).addFilter(_hide_queries)
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urllib.parse.urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _without_login(url: str) -> tuple[str, str | None]:
+    """And the login, as "name:password"."""
+    parts = urllib.parse.urlsplit(url)
+    login = parts.username and urllib.parse.unquote(f"{parts.username}:{parts.password or ''}", "latin-1")
+    path = urllib.parse.quote(parts.path, "/%:@!$&'()*+,;=~")
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path).geturl(), login or None
+
+
+def _version(headers: Mapping[str, str]) -> str:
+    return (headers.get("ETag") or headers.get("Last-Modified") or "").strip('"')
+
+
+class _Unversioned:
+    """A ByteSource that takes whatever version of its size the server sends."""
+
+    remote = True
+
+    def __init__(self, client: HttpClient, file: FileInfo) -> None:
+        self._client, self._file, self.size, self.name = client, file, file.size, file.name
+
+    def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        self._client.fill(self._file, offset, out)
+
+
+class HttpClient(FsspecClient):
+    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+        super().__init__(path, options)
+        self._pools: dict[str | None, urllib3.PoolManager] = {}  # by proxy
+        self._replicas: set[tuple[FileInfo, str]] = set()  # other versions that turned out to be the same bytes
+
+    def _pool_for(self, url: str) -> urllib3.PoolManager:
+        parts = urllib.parse.urlsplit(url)
+        proxy = urllib.request.getproxies().get(parts.scheme)
+        proxy = None if proxy is None or urllib.request.proxy_bypass(parts.netloc) else proxy
+        with self._lock:
+            if proxy not in self._pools and proxy:
+                address, login = _without_login(proxy if "://" in proxy else f"http://{proxy}")
+                headers = urllib3.make_headers(proxy_basic_auth=login)
+                self._pools[proxy] = urllib3.ProxyManager(address, proxy_headers=headers, maxsize=REMOTE_THREADS)
+            elif proxy not in self._pools:
+                self._pools[proxy] = urllib3.PoolManager(maxsize=REMOTE_THREADS)
+            return self._pools[proxy]
+
+    def _send(self, url: str, headers: Mapping[str, str]) -> Any:
+        as_it_comes: Any = {"retries": False, "redirect": False, "preload_content": False, "decode_content": False}
+        token = _own_request.set(True)
+        try:
+            return self._pool_for(url).urlopen("GET", url, headers=headers, timeout=timeout_seconds(), **as_it_comes)
+        finally:
+            _own_request.reset(token)
+
+    @contextlib.contextmanager
+    def _get(self, path: str, first: int, last: int) -> Iterator[Any]:
+        url, login = _without_login(path)
+        private = {**self._options.get("client_kwargs", {}).get("headers", {}), **self._options.get("headers", {})}
+        private |= {"Authorization": urllib3.make_headers(basic_auth=login)["authorization"]} if login else {}
+        origin, wanted = _origin(url), {"Range": f"bytes={first}-{last}"}
+        for _ in range(_MOST_REDIRECTS):
+            response = self._send(url, (private if _origin(url) == origin else {}) | wanted)
+            try:
+                if response.status < 300:
+                    yield response
+                    return
+                response.drain_conn()
+                if not (target := response.get_redirect_location()):
+                    raise StatusError(response.status, response.headers)
+                url = _without_login(urllib.parse.urljoin(url, target))[0]
+            finally:
+                if response.length_remaining != 0:  # what is left of the body would start the next response
+                    response.close()
+                response.release_conn()
+        raise RecordError(f"{display_name(path)} redirects more than {_MOST_REDIRECTS} times. Give its final URL.")
+
+    def info(self, path: str) -> FileInfo | None:
+        if path.endswith("/"):
+            return None
+        try:
+            with self._get(path, 0, 0) as response:
+                headers, match = response.headers, _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+                if not match and headers.get("Content-Length") not in ("0", "1"):
+                    raise ignores_range(path)
+                response.read()
+        except StatusError as error:
+            if error.status != 416:
+                raise
+            return FileInfo(path, 0, _version(error.headers))
+        size = headers["Content-Length"] if not match else match[3] if match[3] != "*" else self._find_size(path)
+        file = FileInfo(path, int(size), _version(headers))
+        return file if file.version else file._replace(version=_BY_CONTENT + content_sample(_Unversioned(self, file)))
+
+    def _find_size(self, path: str) -> int:
+        """For a server that does not state it: the first offset that it refuses."""
+
+        def has_byte(offset: int) -> bool:
+            try:
+                with self._get(path, offset, offset) as response:
+                    return bool(response.read(1))
+            except StatusError as error:
+                if error.status != 416:
+                    raise
+                return False
+
+        low, high = 0, 1 << 24
+        while has_byte(high):
+            low, high = high, high * 16
+            if high >> 60:
+                raise ignores_range(path)
+        while high - low > 1:
+            low, high = ((low + high) // 2, high) if has_byte((low + high) // 2) else (low, (low + high) // 2)
+        return high
+
+    def children(self, folder: str) -> dict[str, FileInfo | None]:
+        links = self._fs.ls(f"{folder.removesuffix('/')}/", detail=False)
+        return {link: self.info(link) for link in links if "?" not in link}
+
+    def fill(self, file: FileInfo, offset: int, out: memoryview) -> set[str]:
+        """Goes on where a server sends less than it was asked for. Returns the versions that it met."""
+        versions = set()
+        while len(out):
+            with self._get(file.path, offset, offset + len(out) - 1) as response:
+                match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+                if match and match[3] not in ("*", str(file.size)):
+                    raise FileChangedError.of(file.name)
+                count = int(match[2]) + 1 - offset if match else len(out)
+                if not 0 < count <= len(out) or (int(match[1]) != offset if match else count != file.size):
+                    raise ignores_range(file.path)
+                if (filled := response.readinto(out[:count])) != count:
+                    raise ShortBodyError(f"{filled:,} of {count:,} bytes came")
+                if not match and response.read(1):
+                    raise FileChangedError.of(file.name)
+                versions.add(_version(response.headers))
+            offset, out = offset + count, out[count:]
+        return versions
+
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
+        """Replicas may state different versions of one object, so another version counts only if its sample differs."""
+        for version in self.fill(file, offset, out) - {file.version, ""}:
+            if sample is not None and (file, version) not in self._replicas:
+                if content_sample(_Unversioned(self, file)) != sample:
+                    raise FileChangedError.of(file.name)
+                self._replicas.add((file, version))
+        return len(out)
+
+    def upload(self, local_path: str, path: str) -> None:
+        raise RecordError(f"{display_name(path)} cannot be written over HTTP. Write to a folder or a bucket.")
