@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from support import write_numbered
@@ -12,6 +13,26 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("TORCHREC_IO_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """For this process and those that it forks."""
+    connect, look_up = socket.socket.connect, socket.getaddrinfo
+
+    def check(host):
+        if host not in (None, "", "localhost", "::1", socket.gethostname()) and not str(host).startswith("127."):
+            pytest.fail(f"A test tried to reach {host!r}")
+
+    def checked_connect(self, address):
+        if isinstance(address, tuple):
+            check(address[0])
+        return connect(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", checked_connect)
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *given, **more: check(host) or look_up(host, *given, **more)
+    )
 
 
 @pytest.fixture

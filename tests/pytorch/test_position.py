@@ -10,6 +10,8 @@ import torch
 from support import ID, flip, id_frames, ids
 
 import torchrec_io as rio
+from torchrec_io.pytorch import stats as stats_module
+from torchrec_io.records.shard_records import ShardRecords
 
 
 def loader_of(source, loader=None, **options):
@@ -155,3 +157,13 @@ def test_stats_count_the_work_of_workers_and_of_slow_reads(numbered, monkeypatch
     )
     list(slow)
     assert 'fetch: random reads. Pass order="block"' in str(slow.stats())
+
+
+def test_a_loop_that_waits_for_random_reads_is_told_of_block_order_once(numbered, monkeypatch):
+    fetch = ShardRecords.fetch
+    monkeypatch.setattr(ShardRecords, "fetch", lambda *given: time.sleep(0.05) or fetch(*given))
+    monkeypatch.setattr(stats_module, "_NOTABLE_READ_SECONDS", 0)
+    loader = rio.RecordLoader(rio.IterableRecordDataset(numbered([40]), bytes, shuffle=True), 1, num_threads=0)
+    with pytest.warns(UserWarning, match='order="block"') as said:
+        list(loader)
+    assert len(said) == 1 and 'order="block"' in str(loader.stats())

@@ -226,3 +226,23 @@ def test_steps_and_rows_from_a_bucket_resume_on_local_files(bucket, tmp_path):
         seen = ids(itertools.islice(remote, 5))
         local.load_state_dict(remote.state_dict())
         assert sorted(seen + ids(local)) == list(range(1, 301))
+
+
+def test_ranks_share_the_indexing_of_a_bucket_through_an_index_dir_in_another(bucket, numbered, tmp_path, monkeypatch):
+    size = sum(file.stat().st_size for file in bucket.upload(numbered([100] * 3, padding=10_000)).iterdir())
+    options = [
+        "--index-dir",
+        f"{bucket.s3}/indexes",
+        "--storage-options",
+        json.dumps(bucket.options["storage_options"]),
+    ]
+    for rank in range(2):
+        with monkeypatch.context() as job:
+            for name, value in {"RANK": rank, "WORLD_SIZE": 2, "TORCHREC_IO_CACHE": tmp_path / str(rank)}.items():
+                job.setenv(name, str(value))
+            assert main(["index", f"{bucket.s3}/data", *options]) == 0
+        assert len(list((tmp_path / str(rank)).glob("*.rioidx"))) == 2 - rank
+    bucket.proxy.requests.clear()
+    assert bucket.stream(index_dir=f"{bucket.s3}/indexes").num_records == 300 and bucket.proxy.bytes_served < size / 20
+    with pytest.raises(rio.RecordError, match="versionId"):
+        bucket.stream(f"{bucket.s3}/data/part-00000?versionId=1")

@@ -9,6 +9,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/uio.h>
+#include <sys/vfs.h>
+#endif
 
 #include "records.h"
 
@@ -47,6 +51,20 @@ static bool claim(int64_t *field, int64_t unset, int64_t value) {
     return __atomic_compare_exchange_n(field, &unset, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
 
+/* A page fault there is a request that nothing can be queued behind, and a failed one is a signal. */
+static bool is_on_network(int descriptor) {
+#ifdef __linux__
+    /* NFS, FUSE, CIFS, SMB2, Lustre, GPFS, Ceph, 9P, BeeGFS, WekaFS and AFS */
+    static const uint32_t KINDS[] = {0x6969,     0x65735546, 0xff534d42, 0xfe534d42, 0x0bd00bd0, 0x47504653,
+                                     0x00c36400, 0x01021997, 0x19830326, 0x18031977, 0x5346414f};
+    struct statfs system;
+    if (fstatfs(descriptor, &system) != 0) return true;
+    for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++)
+        if ((uint32_t)system.f_type == KINDS[i]) return true;
+#endif
+    return false;
+}
+
 static bool is_as_listed(PooledFile *file, const struct stat *found) {
     return found->st_size == file->size && found->st_mtim.tv_sec * 1000000000ll + found->st_mtim.tv_nsec == LOAD(file->mtime_ns);
 }
@@ -59,7 +77,13 @@ static int open_file(const FilePool *pool, PooledFile *file) {
     bool unchanged = fstat(descriptor, &found) == 0 && is_as_listed(file, &found);
     if (unchanged) claim(&file->inode, 0, found.st_ino);
     void *address = MAP_FAILED;
-    if (unchanged && file->wants_map) address = mmap(NULL, file->size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (unchanged && file->wants_map && !is_on_network(descriptor))
+        address = mmap(NULL, file->size, PROT_READ, MAP_SHARED, descriptor, 0);
+#ifdef __linux__
+    /* What is wanted is announced. The system's own guesses would read many times too much. */
+    if (address != MAP_FAILED) madvise(address, file->size, MADV_RANDOM);
+    else posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+#endif
     if (address != MAP_FAILED && !claim(&file->address, 0, (intptr_t)address)) munmap(address, file->size);
     if (!unchanged || address != MAP_FAILED) {
         close(descriptor);
@@ -116,6 +140,51 @@ __attribute__((noinline)) static size_t read_all(const FilePool *pool, const int
     }
     return failures;
 }
+
+#ifdef __linux__
+enum { PROBES = 8, LONGEST_ANNOUNCEMENT = 128 << 10 };
+
+static bool is_cached(const FilePool *pool, PooledFile *file, int64_t offset) {
+    int kept = LOAD(file->descriptor), descriptor = kept >= 0 ? kept : open(pool->paths + file->path_offset, O_RDONLY | O_CLOEXEC);
+    uint8_t byte;
+    bool cached = descriptor < 0 || preadv2(descriptor, &(struct iovec){&byte, 1}, 1, offset, RWF_NOWAIT) >= 0;
+    uintptr_t mapped = LOAD(file->address);
+    /* Not every file system can tell that way. */
+    if (!cached && errno != EAGAIN && mapped) cached = mincore((void *)(mapped + (offset & -sysconf(_SC_PAGESIZE))), 1, &byte) || byte & 1;
+    if (kept < 0 && descriptor >= 0) close(descriptor);
+    return cached;
+}
+
+static void announce(const FilePool *pool, PooledFile *file, int64_t offset, int64_t stop) {
+    int borrowed = !LOAD(file->address) && LOAD(file->descriptor) < 0 ? open_file(pool, file) : -1;
+    uintptr_t mapped = LOAD(file->address);
+    offset &= -sysconf(_SC_PAGESIZE);
+    for (int64_t size; (size = stop - offset) > 0; offset += LONGEST_ANNOUNCEMENT) { /* The system cuts longer ones short. */
+        size = size < LONGEST_ANNOUNCEMENT ? size : LONGEST_ANNOUNCEMENT;
+        if (mapped) madvise((void *)(mapped + offset), size, MADV_WILLNEED);
+        else posix_fadvise(borrowed >= 0 ? borrowed : LOAD(file->descriptor), offset, size, POSIX_FADV_WILLNEED);
+    }
+    if (borrowed >= 0) close(borrowed);
+}
+
+void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes, size_t count) {
+    if (!count) return;
+    bool is_warm = true;
+    size_t probes = count / PROBES + 1 < PROBES ? count / PROBES + 1 : PROBES;
+    for (size_t probe = 0; is_warm && probe < probes; probe++) {
+        size_t row = (2 * probe + 1) * count / (2 * probes);
+        is_warm = (uint64_t)offsets[row] >= (uint64_t)pool->files[files[row]].size || is_cached(pool, &pool->files[files[row]], offsets[row]);
+    }
+    for (size_t row = 0, next; !is_warm && row < count; row = next) {
+        PooledFile *file = &pool->files[files[row]];
+        uint64_t stop = (uint64_t)offsets[row] + sizes[row];
+        for (next = row + 1; next < count && files[next] == files[row] && (uint64_t)offsets[next] == stop; next++) stop += sizes[next];
+        if ((uint64_t)offsets[row] < stop && stop <= (uint64_t)file->size) announce(pool, file, offsets[row], stop);
+    }
+}
+#else
+void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes, size_t count) {}
+#endif
 
 size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
                    size_t known, uint8_t *failed) {

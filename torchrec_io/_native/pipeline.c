@@ -11,6 +11,7 @@ bool read_and_parse(const FilePool *pool, const Places *places, bool verify, Par
     for (size_t row = 0; row < places->count; row++) largest = places->sizes[row] > largest ? places->sizes[row] : largest;
     uint8_t *buffer = calloc(largest + SLACK, 1);
     bool sound = buffer;
+    announce_if_cold(pool, places->files, places->offsets, places->sizes, places->count);
     for (size_t row = 0, count; sound && row < places->count; row += count) {
         int64_t used = 0;
         for (count = 0; count < MOST_ROWS && row + count < places->count; used += places->sizes[row + count++]) {

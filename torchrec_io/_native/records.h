@@ -59,6 +59,8 @@ typedef struct {
 } FilePool;
 size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
                    size_t known, uint8_t *failed); /* `known` rows, which may go past `into`, can be prefetched. */
+/* Queues all these reads with the disk, unless a few of them show that they are in the page cache. */
+void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes, size_t count);
 /* Call it after reading. Sets `failed`, if given, for the rows of files that were written to since they were listed. */
 bool are_unchanged(const FilePool *pool, const int64_t *files, size_t count, uint8_t *failed);
 void release_files(PooledFile *files, size_t count, int64_t *spare_descriptors);

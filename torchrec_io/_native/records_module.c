@@ -116,6 +116,7 @@ static PyObject *py_read_ranges(PyObject *self, PyObject *args) {
     size_t failures;
     guard_mapped_reads();
     Py_BEGIN_ALLOW_THREADS
+    announce_if_cold(&pool, files.buf, offsets.buf, into.sizes, into.count);
     failures = read_ranges(&pool, files.buf, offsets.buf, &into, into.count, failed.buf);
     failures += !are_unchanged(&pool, files.buf, into.count, failed.buf);
     Py_END_ALLOW_THREADS

@@ -30,8 +30,18 @@ def _export_for_dali(shards: ShardSet, folder: Path) -> None:
             out.write(dali_lines(shards.catalog.index(file).offsets()))
 
 
+def _rank_and_size() -> tuple[int, int]:
+    for rank, size in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
+        if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
+
 def run(options: Namespace) -> None:
     files, catalog = find(options)
+    (rank, size), all_files = _rank_and_size(), len(files)
+    if not (files := files[rank::size]):
+        return print(f"Rank {rank} of {size} has no shards to index.")
     shards = ShardSet(files, catalog)
     if options.dali:
         _export_for_dali(shards, Path(options.dali))
@@ -40,4 +50,5 @@ def run(options: Namespace) -> None:
         catalog.publish_beside(
             index_beside(file.path), next(filter(Path.exists, reversed(catalog.index_paths(file)))).read_bytes()
         )
-    print(f"Indexed {plural(shards.num_records, 'record')} in {plural(len(files), 'shard')}.")
+    share = f" of {all_files}, as rank {rank} of {size}" if size > 1 else ""
+    print(f"Indexed {plural(shards.num_records, 'record')} in {plural(len(files), 'shard')}{share}.")

@@ -8,7 +8,6 @@ from argparse import Namespace
 from ..records.index.catalog import Catalog
 from ..records.patterns import find_shards
 from ..records.shard_set import ShardSet
-from ..storage.cache import cache_folder
 from ..storage.files import FileInfo
 
 
@@ -16,7 +15,7 @@ def find(options: Namespace) -> tuple[list[FileInfo], Catalog]:
     """A shell has already expanded `train/*`, so side files are left out here as a pattern would leave them."""
     expanded = len(options.source) > 1 and all(map(os.path.isfile, options.source))
     files = find_shards(options.source, options.storage_options, any_splits=True, without_side_files=expanded)
-    return files, Catalog(cache_folder(options.index_dir), options.storage_options)
+    return files, Catalog.at(options.index_dir, options.storage_options)
 
 
 def open_shards(options: Namespace) -> ShardSet:

@@ -35,6 +35,7 @@ from .workers import WORKER_JOB_BYTES, Workers
 
 _MOST_DEFAULT_THREADS = 32
 _FEWEST_JOBS_IN_BUDGET = 8
+_BATCHES_BETWEEN_LOOKS = 16
 _WORKER_OPTIONS = (
     "num_workers",
     "timeout",
@@ -105,7 +106,7 @@ class RecordLoader(DataLoader[Any]):
         object.__setattr__(self, "sampler", _EpochSampler(stream, self._position))  # DataLoader forbids setting it
         self._persistent: Workers | None = None
         self._meter: PassMeter | None = None
-        self._has_warned_of_python = False
+        self._has_warned_of_python = self._has_warned_of_reads = False
         self._last_pass: weakref.ref[_Pass] | None = None
 
     def __len__(self) -> int:
@@ -177,6 +178,12 @@ class RecordLoader(DataLoader[Any]):
         )
         warnings.warn("\n  ".join([advice, *accounts]), stacklevel=4)
 
+    def _warn_of_reads(self, meter: PassMeter) -> None:
+        if not self._has_warned_of_reads and meter.waits_for_random_reads():
+            self._has_warned_of_reads = True
+            advice = 'This loop waits for random reads. Pass order="block" to the stream, which reads long ranges.'
+            warnings.warn(advice, stacklevel=4)
+
     def _pass(self) -> Generator[Any, None, None]:
         self._follow_transforms()
         core, position, placement = self._core, self._position, self._core.ranks.placement()
@@ -193,6 +200,8 @@ class RecordLoader(DataLoader[Any]):
             for batch in delivered:
                 if runs_python:
                     self._warn_of_python(meter)
+                if meter.batches % _BATCHES_BETWEEN_LOOKS == 0:
+                    self._warn_of_reads(meter)
                 core.report(batch.losses)
                 position.advance(this_pass, batch.cursor, delivered=batch.is_kept)
                 if batch.is_kept:

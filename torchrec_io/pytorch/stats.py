@@ -10,7 +10,7 @@ from .. import _native
 from ..pipeline.clock import STAGES, USER_CODE, Clock
 from ..pipeline.source import Source
 
-_NOTABLE_WAITING = 0.05
+_NOTABLE_WAITING, _NOTABLE_READ_SECONDS = 0.05, 10.0
 _NOTABLE_PYTHON_SECONDS, _NOTABLE_PYTHON_SHARE = 0.5, 0.2
 
 
@@ -63,6 +63,13 @@ class PassMeter:
         now, in_user_code = time.perf_counter(), self.clock.read()[USER_CODE]
         start, before = self._warm = self._warm or (now, in_user_code)
         return in_user_code - before >= max(_NOTABLE_PYTHON_SECONDS, _NOTABLE_PYTHON_SHARE * (now - start))
+
+    def waits_for_random_reads(self) -> bool:
+        now = time.perf_counter()
+        if now - self._start < _NOTABLE_READ_SECONDS or self._waited_until(now) < (now - self._start) / 2:
+            return False
+        is_scattered = any(source.options.shuffle and not source.order.block_records for source in self._sources)
+        return is_scattered and self.slowest(self.clock.read()) == "fetch"
 
     def _waited_until(self, now: float) -> float:
         return self._waited if self._asked is None else self._waited + now - self._asked

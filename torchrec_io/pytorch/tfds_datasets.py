@@ -16,7 +16,6 @@ from ..errors import RecordError, printable
 from ..features.columns import FeaturePath, nest
 from ..records.index.catalog import Catalog
 from ..records.shard_set import ShardSet
-from ..storage.cache import cache_folder
 from ..tfds.description import Leaf, leaves
 from ..tfds.folder import Folder
 from ..tfds.leaf_decoders import StepsDecoder, spec_for
@@ -121,7 +120,7 @@ def from_tfds(
             "Give features= a list of names, or use torchrec_io.steps()."
         )
     files, counts, ranges = metadata.select(split)
-    catalog = Catalog(cache_folder(options.get("index_dir")), options.get("storage_options"))
+    catalog = Catalog.at(options.get("index_dir"), options.get("storage_options"))
     shards: Any = ShardSet(
         files,
         catalog,

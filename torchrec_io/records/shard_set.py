@@ -20,7 +20,6 @@ from ..errors import CorruptRecordError, RecordError, printable
 from ..formats import tfrecord
 from ..formats.container import Damage
 from ..formats.registry import CONTAINERS
-from ..storage.cache import cache_folder
 from ..storage.files import ByteSource, FileChangedError, FileInfo, is_url
 from ..storage.local import LocalFile
 from ..storage.pool import FilePool
@@ -133,7 +132,7 @@ class ShardSet:
         _native.warn_if_missing()
         if isinstance(compression, str):  # TensorFlow spells these "GZIP" and ""
             compression = None if compression.lower() in ("", "none") else compression.lower()
-        catalog = Catalog(cache_folder(index_dir), storage_options, format, compression)
+        catalog = Catalog.at(index_dir, storage_options, format, compression)
         return cls(find_shards(source, storage_options), catalog, **options)
 
     def __getstate__(self) -> dict[str, Any]:

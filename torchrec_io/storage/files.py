@@ -73,12 +73,13 @@ def public_url(path: str) -> str:
     """A URL without its credentials, query and fragment. Local paths are returned as they are."""
     if not is_url(path):
         return path
-    path = re.sub(r"://[^/]*@", "://", path)
+    path = re.sub(r"(?<!abfs)(?<!abfss)(?<!az)://[^/]*@", "://", path)  # Azure's is container@account
     return re.sub(r"[?#].*", "", path, flags=re.DOTALL) if re.search(r"https?://", path) else path
 
 
-def is_http(path: str) -> bool:
-    return path.startswith(("http://", "https://"))
+def has_loose_versions(path: str) -> bool:
+    """Whether the same bytes may come as another version: from an HTTP replica, or in a later commit."""
+    return path.startswith(("http://", "https://", "hf://"))
 
 
 def object_identity(url: str) -> str:

@@ -25,7 +25,6 @@ from ..formats.registry import CONTAINERS
 from ..payloads.serializing import is_mxnet_image, serialize_columns, serialize_example, serialize_mxnet_image
 from ..records.index.catalog import Catalog
 from ..records.patterns import normalize_path
-from ..storage.cache import cache_folder
 from ..storage.files import display_name, find_file, read
 from ..storage.stores import store_for
 from .shard_file import ShardFile, mxnet_index_path, side_files
@@ -84,7 +83,7 @@ class RecordWriter:
         for name, spec in self._specs.items():
             if not isinstance(spec, specs.Spec):
                 raise TypeError(f"The feature {name!r} needs a spec, such as torchrec_io.Int64(); got {spec!r}.")
-        self._catalog = Catalog(cache_folder(index_dir), storage_options)
+        self._catalog = Catalog.at(index_dir, storage_options)
         self._store, self._overwrite = store_for(self._pattern, storage_options), overwrite
         self._earlier_shards = self._existing_shards()
         self._paths: list[str] = []

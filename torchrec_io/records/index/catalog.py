@@ -6,21 +6,29 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..._util.progress import Progress
 from ..._util.threads import ordered_map, usable_cores
+from ...errors import RecordError
 from ...formats.container import Layout
 from ...formats.registry import CONTAINERS, identify
-from ...storage.cache import atomic_write, exclusive, outlives_cache_deletion, remove_older_than, writable_folder
+from ...storage.cache import (
+    atomic_write,
+    cache_folder,
+    exclusive,
+    outlives_cache_deletion,
+    remove_older_than,
+    writable_folder,
+)
 from ...storage.files import (
     FileInfo,
     Store,
     content_sample,
     find_file,
-    is_http,
+    has_loose_versions,
     is_url,
     object_identity,
     public_url,
@@ -55,6 +63,16 @@ class Catalog:
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     format: str = "auto"
     compression: str | None = "auto"
+    shared: str | None = None  # a URL where indexes are kept for all machines
+
+    @classmethod
+    def at(
+        cls, index_dir: str | os.PathLike[str] | None, storage_options: Mapping[str, Any] | None, *stated: Any
+    ) -> Catalog:
+        """`stated` is the format and compression."""
+        if isinstance(index_dir, str) and is_url(index_dir):
+            return replace(cls(cache_folder(), storage_options, *stated), shared=index_dir.removesuffix("/"))
+        return cls(cache_folder(index_dir), storage_options, *stated)
 
     def __post_init__(self) -> None:
         if self.format not in ("auto", *CONTAINERS):
@@ -92,10 +110,17 @@ class Catalog:
         remove_older_than(writable_folder(self.folder), ".*.partial", days=1)
         return [known for known in found if known]
 
-    def save(self, file: FileInfo, format: str, layout: Layout, sample: str) -> None:
-        write_index(
-            self.index_paths(file)[-1], layout, format=format, size=file.size, version=file.version, sample=sample
-        )
+    def save(self, file: FileInfo, format: str, layout: Layout, sample: str, *, shares: bool = True) -> None:
+        path = self.index_paths(file)[-1]
+        write_index(path, layout, format=format, size=file.size, version=file.version, sample=sample)
+        if self.shared and shares and not layout.damage:
+            try:
+                self.publish_beside(f"{self.shared}/{path.name}", path.read_bytes())
+            except (PermissionError, RecordError) as error:
+                warnings.warn(
+                    f"A new index is kept on this machine alone, since index_dir cannot be written: {error}",
+                    stacklevel=2,
+                )
 
     @outlives_cache_deletion
     def _find_or_build(
@@ -112,7 +137,7 @@ class Catalog:
                 advance(file.size)
                 return index
             sample = sample or content_sample(self.store(file).open(file))
-            if not rebuild and (layout_and_format := self._beside(file, sample)):
+            if layout_and_format := None if rebuild else self._made_elsewhere(file, sample):
                 layout, format = layout_and_format
                 advance(file.size)
             else:
@@ -127,7 +152,7 @@ class Catalog:
                             stacklevel=2,
                         )
                 _warn_if_shrunk(path, file, layout)
-            self.save(file, format, layout, sample)
+            self.save(file, format, layout, sample, shares=not layout_and_format)
             return ShardIndex(*read_array_file(path))
 
     def _scan(self, file: FileInfo, sample: str, advance: Callable[[int], None]) -> tuple[Layout, str]:
@@ -145,7 +170,7 @@ class Catalog:
                 continue
             facts = index.facts
             is_same_version = facts.version == file.version
-            if facts.size != file.size or not (is_same_version or is_http(file.path)):  # replicas differ in version
+            if facts.size != file.size or not (is_same_version or has_loose_versions(file.path)):
                 continue
             if facts.damage and self.format not in ("auto", facts.format):
                 continue  # an earlier caller's format= may be what made it look damaged
@@ -156,9 +181,14 @@ class Catalog:
                 return index
         return None
 
-    def _beside(self, file: FileInfo, sample: str) -> tuple[Layout, str] | None:
-        store = self.store(file)
-        if public_url(file.path) != file.path or not (found := find_file(store, index_beside(file.path))):
+    def _made_elsewhere(self, file: FileInfo, sample: str) -> tuple[Layout, str] | None:
+        paths = [f"{self.shared}/{self.index_paths(file)[-1].name}"] if self.shared else []
+        paths += [index_beside(file.path)] if public_url(file.path) == file.path else []
+        return next(filter(None, (self._read_copy(path, file, sample) for path in paths)), None)
+
+    def _read_copy(self, path: str, file: FileInfo, sample: str) -> tuple[Layout, str] | None:
+        store = store_for(path, self.storage_options)
+        if not (found := find_file(store, path)):
             return None
         try:
             index = ShardIndex(*parse_array_file(read(store.open(found))))

@@ -15,7 +15,7 @@ from ..files import FileChangedError, FileInfo, display_name
 from .retry import timeout_seconds
 
 _VERSION_FIELDS = ("ETag", "generation", "etag", "sha256", "blob_id", "mtime", "last_modified", "updated", "created")
-_ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "az"}
+_ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
 
 
 def _check_range(file: FileInfo, content_range: str | None, version: str, offset: int, size: int) -> None:
@@ -128,10 +128,6 @@ class S3Client(FsspecClient):
 
     async def _call(self, fs: Any, method: str, path: str, arguments: Mapping[str, str]) -> Any:
         bucket, key, _ = fs.split_path(path)
-        if "?versionId=" in path:
-            raise RecordError(
-                f"{display_name(path)} has a versionId, which is not supported. Copy that version to a key of its own."
-            )
         payer = fs.req_kw  # s3fs sets it from `requester_pays`, which fsspec's configuration may give too
         encryption = {name: value for name, value in fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")}
         return await getattr(await fs.get_s3(bucket), method)(

@@ -21,11 +21,12 @@ _jitter = random.SystemRandom()  # the global generator belongs to the user's au
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 30.0
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_STATUS_NAMES = ("status", "status_code", "code")
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "OperationAborted"}
 # By name, because every backend brings exceptions of its own.
 _PASSING_CLASSES = re.compile(
     "Timeout|Connection|Disconnect|Incomplete|Payload|Checksum|BadStatusLine|HTTPClientError|Response(Parser|Streaming)"
-    "|SSLEOF|gaierror|ShortBody|ProtocolError"
+    "|SSLEOF|gaierror|ShortBody|ProtocolError|ServiceRe(quest|sponse)"
 )
 
 
@@ -59,7 +60,7 @@ def _status(error: Exception) -> tuple[int | None, str]:
             break
         if isinstance(response := getattr(cause, "response", None), Mapping):
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code", "")
-        for status in (getattr(cause, "status", None), getattr(cause, "code", None)):
+        for status in (getattr(holder, name, None) for holder in (cause, response) for name in _STATUS_NAMES):
             if isinstance(status, int) and 300 <= status < 600:
                 return status, ""
     return None, ""

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ...errors import RecordError
 from ..files import ByteSource, FileInfo, display_name, find_file
 from .choosing import client_for
 from .clients import FsspecClient
@@ -38,6 +39,10 @@ class RemoteStore:
 
     def glob(self, pattern: str) -> Files:
         # Not fsspec's glob: it passes over a listing that fails, and the shards in it would be lost in silence.
+        if "?versionId=" in pattern:
+            raise RecordError(
+                f"{display_name(pattern)} has a versionId, which is not supported. Copy that version to a key of its own."
+            )
         outer, chain, rest = pattern.partition("::")
         parts = outer.split("/")
         fixed = next((at for at, part in enumerate(parts) if at > 1 and re.search(r"[*?[]", part)), len(parts) - 1)

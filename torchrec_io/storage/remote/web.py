@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import json
 import logging
 import re
 import urllib.parse
@@ -68,9 +69,12 @@ class _Unversioned:
 
 
 class HttpClient(FsspecClient):
+    KEEPS_REDIRECTS = False  # true where a URL always means the same bytes
+
     def __init__(self, path: str, options: Mapping[str, Any]) -> None:
         super().__init__(path, options)
         self._pools: dict[str | None, urllib3.PoolManager] = {}  # by proxy
+        self._redirects: dict[str, str] = {}
         self._replicas: set[tuple[FileInfo, str]] = set()  # other versions that turned out to be the same bytes
 
     def _pool_for(self, url: str) -> urllib3.PoolManager:
@@ -94,19 +98,36 @@ class HttpClient(FsspecClient):
         finally:
             _own_request.reset(token)
 
+    def _private_headers(self) -> dict[str, str]:
+        """They go only to the origin that was asked."""
+        return {**self._options.get("client_kwargs", {}).get("headers", {}), **self._options.get("headers", {})}
+
+    def _json(self, url: str) -> tuple[Any, Mapping[str, str]]:
+        """And the response's headers."""
+        with self._get(url) as response:
+            return json.loads(response.read()), response.headers
+
     @contextlib.contextmanager
-    def _get(self, path: str, first: int, last: int) -> Iterator[Any]:
-        url, login = _without_login(path)
-        private = {**self._options.get("client_kwargs", {}).get("headers", {}), **self._options.get("headers", {})}
+    def _get(self, path: str, first: int | None = None, last: int | None = None) -> Iterator[Any]:
+        (url, login), private = _without_login(path), self._private_headers()
         private |= {"Authorization": urllib3.make_headers(basic_auth=login)["authorization"]} if login else {}
-        origin, wanted = _origin(url), {"Range": f"bytes={first}-{last}"}
+        origin, wanted = _origin(url), {} if first is None else {"Range": f"bytes={first}-{last}"}
+        # Where a redirect led is asked again until it fails, as a signed URL does once it has expired.
+        kept = self._redirects.get(path)
+        url = kept or url
         for _ in range(_MOST_REDIRECTS):
             response = self._send(url, (private if _origin(url) == origin else {}) | wanted)
             try:
                 if response.status < 300:
+                    if wanted and self.KEEPS_REDIRECTS and _origin(url) != origin:
+                        self._redirects[path] = url
                     yield response
                     return
                 response.drain_conn()
+                if url == kept and response.status in (400, 401, 403, 404, 410):
+                    self._redirects.pop(path, None)
+                    url, kept = _without_login(path)[0], None
+                    continue
                 if not (target := response.get_redirect_location()):
                     raise StatusError(response.status, response.headers)
                 url = _without_login(urllib.parse.urljoin(url, target))[0]
@@ -158,11 +179,11 @@ class HttpClient(FsspecClient):
         links = self._fs.ls(f"{folder.removesuffix('/')}/", detail=False)
         return {link: self.info(link) for link in links if "?" not in link}
 
-    def fill(self, file: FileInfo, offset: int, out: memoryview) -> set[str]:
+    def fill(self, file: FileInfo, offset: int, out: memoryview, url: str | None = None) -> set[str]:
         """Goes on where a server sends less than it was asked for. Returns the versions that it met."""
         versions = set()
         while len(out):
-            with self._get(file.path, offset, offset + len(out) - 1) as response:
+            with self._get(url or file.path, offset, offset + len(out) - 1) as response:
                 match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
                 if match and match[3] not in ("*", str(file.size)):
                     raise FileChangedError.of(file.name)
