@@ -41,7 +41,8 @@ class RemoteStore:
         # Not fsspec's glob: it passes over a listing that fails, and the shards in it would be lost in silence.
         if "?versionId=" in pattern:
             raise RecordError(
-                f"{display_name(pattern)} has a versionId, which is not supported. Copy that version to a key of its own."
+                f"{display_name(pattern)} has a versionId, which is not supported. "
+                "Copy that version to a key of its own."
             )
         outer, chain, rest = pattern.partition("::")
         parts = outer.split("/")
