@@ -35,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(DELAY)
         path, wanted = Path(self.server.folder, Path(self.path).name), re.findall(r"\d+", self.headers.get("Range", ""))
         size = path.stat().st_size if path.is_file() else 0
-        first, last = map(int, wanted) if wanted else (0, size - 1)
+        first, last = map(int, wanted) if wanted and size else (0, size - 1)
         self.send_response(404 if not size else 206 if wanted else 200)
         for name, value in {
             "Content-Length": last - first + 1,
