@@ -17,7 +17,6 @@ def cloud(monkeypatch, numbered):
     for name, value in {
         "NO_GCE_CHECK": "true",
         "no_proxy": "127.0.0.1,localhost",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
     }.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(retry, "_FIRST_WAIT", 0.001)

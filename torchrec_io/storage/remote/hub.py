@@ -50,10 +50,12 @@ class HubClient(HttpClient):
 
     def _private_headers(self) -> dict[str, str]:
         try:
-            from huggingface_hub.utils import build_hf_headers
+            from huggingface_hub.utils import get_token_to_send
         except ImportError as error:
             raise ImportError(f"hf:// URLs need the package huggingface_hub: {error}") from None
-        return build_hf_headers(token=self._options.get("token"), library_name="torchrec_io")
+        # Not its build_hf_headers, which calls huggingface.co for telemetry, whatever the endpoint.
+        token = get_token_to_send(self._options.get("token"))
+        return {"Authorization": f"Bearer {token}"} if token else {}
 
     def _commit(self, address: _Address) -> str:
         root = address._replace(path="")
