@@ -39,7 +39,7 @@ def write_made_up_documents(path, options):
     """Each counts upward from somewhere."""
     rng = np.random.default_rng(0)
     with rio.RecordWriter(path) as writer:
-        for start, length in rng.integers(1, 60, (250, 2)):
+        for start, length in rng.integers(1, (options.vocabulary, 60), (250, 2)):
             writer.write({options.key: (start + np.arange(length)) % (options.vocabulary - 2) + 2})
 
 

@@ -37,6 +37,8 @@ def run(example, folder, last_step=None):
             raise InterruptedError
 
     sys.argv[1:] = [str(folder), "--epochs=1", "--save-every=1"]
+    if example is language_model:
+        sys.argv.append("--vocabulary=4096")  # with few words, different documents give equal rows
     group = mock.patch.multiple(dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT)
     with group, contextlib.suppress(InterruptedError):
         example.main(example.parse_arguments(), after_step)
