@@ -90,6 +90,11 @@ def object_identity(url: str) -> str:
     return f"{public_url(url)}?{digest}" if picking else public_url(url)
 
 
+def version_identity(file: FileInfo) -> str:
+    """Of one version of a remote object. Cached pages and indexes are named by it."""
+    return f"{object_identity(file.path)} {file.version} {file.size}"
+
+
 def display_name(path: str) -> str:
     return printable(public_url(path))
 

@@ -30,9 +30,9 @@ from ...storage.files import (
     find_file,
     has_loose_versions,
     is_url,
-    object_identity,
     public_url,
     read,
+    version_identity,
 )
 from ...storage.stores import store_for
 from .array_file import BadIndexError, parse_array_file, read_array_file
@@ -54,7 +54,7 @@ def file_identity(file: FileInfo) -> str:
         return os.path.realpath(file.path)
     if public_url(file.path) == file.path:
         return file.path
-    return f"{object_identity(file.path)} {file.version} {file.size}"
+    return version_identity(file)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..._util.limits import setting
 from ..cache import atomic_write, cache_folder
-from ..files import FileInfo, object_identity
+from ..files import FileInfo, version_identity
 
 _PAGE_BYTES = 256 << 10
 _KEPT_SHARE = 0.9  # of the cap, after making room, so that the folder is seldom listed
@@ -34,9 +34,7 @@ class PageCache:
     def read_into(
         self, file: FileInfo, offset: int, out: memoryview, fetch: Callable[[int, memoryview], None], *, fresh: bool
     ) -> None:
-        identity = hashlib.sha256(os.fsencode(f"{object_identity(file.path)} {file.version} {file.size}")).hexdigest()[
-            :32
-        ]
+        identity = hashlib.sha256(os.fsencode(version_identity(file))).hexdigest()[:32]
 
         def place(number: int, page: memoryview) -> None:
             start = number * _PAGE_BYTES - offset
