@@ -130,8 +130,11 @@ def test_a_cut_between_records_shows_against_an_index(tmp_path, any_size):
     (tmp_path / "a").write_bytes(b"".join(frames))
     rio.RecordDataset(tmp_path)
     (tmp_path / "a").write_bytes(b"".join(frames[:4]))
-    with pytest.warns(UserWarning, match="4 of the 5 records"):
-        rio.RecordDataset(tmp_path)
+    for _ in range(2):
+        with pytest.raises(rio.CorruptRecordError, match="4 of the 5 records") as caught:
+            rio.RecordDataset(tmp_path)
+    os.remove(str(caught.value).rpartition(", ")[2])
+    assert len(rio.RecordDataset(tmp_path)) == 4
     (tmp_path / "a").write_bytes(b"".join(frames[:3]))
     (tmp_path / "a.idx").write_text(dali_index(frames))
     with pytest.raises(rio.CorruptRecordError, match=r"record 3 .*cut short.*lists 5 records"):
@@ -222,16 +225,7 @@ def test_the_cache_may_be_deleted_while_it_is_written(numbered, cache, monkeypat
 
 
 def test_a_full_cache_is_named_and_does_not_stop_a_writer(tmp_path, monkeypatch):
-    open_path = Path.open
-    monkeypatch.setattr(
-        Path,
-        "open",
-        lambda self, mode="r", **options: (
-            open_path(Path("/dev/full"), "wb")
-            if ".rio" in self.name and "x" in mode
-            else open_path(self, mode, **options)
-        ),
-    )
+    monkeypatch.setattr("torchrec_io.storage.cache.create", lambda *_: Path("/dev/full").open("wb"))
     with pytest.warns(UserWarning, match="index was not kept"):
         write(tmp_path / "a", [{"id": 1}])
     with pytest.raises(OSError, match=r"no room for an index.*index_dir="):

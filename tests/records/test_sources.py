@@ -123,8 +123,9 @@ def test_a_damaged_shard_with_a_side_files_name_is_not_dropped_in_silence(folder
     with pytest.raises(rio.CorruptRecordError, match=r"a-0\.bin"):
         rio.RecordDataset(folder)
     (folder / "a-0.bin").write_bytes(bytes(99))
-    with pytest.warns(UserWarning, match=r"Left out .*a-0\.bin"):
+    with pytest.raises(rio.RecordError, match=r"a-0\.bin does not start with a record"):
         rio.RecordDataset(folder)
+    assert ids(rio.RecordDataset(folder / "x-*", ID)) == [0, 1, 2]
     (folder / "a-1.bin").write_bytes(frames)
     with pytest.raises(rio.RecordError, match=r"a-0\.bin"):
         rio.RecordDataset(folder)

@@ -18,6 +18,7 @@
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
 #endif
 #define LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 
@@ -65,8 +66,12 @@ static bool is_on_network(int descriptor) {
     return false;
 }
 
+static int64_t nanoseconds(struct timespec time) { return time.tv_sec * 1000000000ll + time.tv_nsec; }
+
+/* Deleting a file renews its change time, and changes none of its bytes. */
 static bool is_as_listed(PooledFile *file, const struct stat *found) {
-    return found->st_size == file->size && found->st_mtim.tv_sec * 1000000000ll + found->st_mtim.tv_nsec == LOAD(file->mtime_ns);
+    return found->st_size == file->size && nanoseconds(found->st_mtim) == LOAD(file->mtime_ns) &&
+           (nanoseconds(found->st_ctim) == LOAD(file->ctime_ns) || !found->st_nlink);
 }
 
 /* Maps the file, or keeps it open if the pool has room. Returns a descriptor that the caller must close, or -1. */

@@ -64,7 +64,7 @@ Joined sort_sections(const uint8_t *data, const Section *sections, size_t count,
                      int64_t *starts, uint8_t *fates);
 
 /* files.c. A row of the table in storage/pool.py. */
-typedef struct { int64_t descriptor, address, size, mtime_ns, path_offset, wants_map, inode; } PooledFile;
+typedef struct { int64_t descriptor, address, size, mtime_ns, path_offset, wants_map, inode, ctime_ns; } PooledFile;
 typedef struct {
     PooledFile *files;
     const char *paths;

@@ -10,7 +10,7 @@ from ..errors import RecordError, plural
 from ..records.index.catalog import index_beside
 from ..records.index.text_index import dali_lines
 from ..records.shard_set import ShardSet
-from ..storage.cache import atomic_write
+from ..storage.cache import atomic_write, mode_like
 from ..storage.files import public_url
 from .launch import rank_and_size
 from .opening import find
@@ -27,7 +27,7 @@ def _export_for_dali(shards: ShardSet, folder: Path) -> None:
         raise RecordError("Two shards have the same name, and so would their indexes. Export one folder at a time.")
     folder.mkdir(parents=True, exist_ok=True)
     for file, name in zip(shards.files, names, strict=True):
-        with atomic_write(folder / name) as out:
+        with atomic_write(folder / name, mode_like([file.path], folder)) as out:
             out.write(dali_lines(shards.catalog.index(file).offsets()))
 
 
@@ -41,8 +41,6 @@ def run(options: Namespace) -> None:
         _export_for_dali(shards, Path(options.dali))
     for file in files if options.beside else ():
         catalog.index(file)
-        catalog.publish_beside(
-            index_beside(file.path), next(filter(Path.exists, reversed(catalog.index_paths(file)))).read_bytes()
-        )
+        catalog.publish(file, index_beside(file.path))
     share = f" of {all_files}, as rank {rank} of {size}" if size > 1 else ""
     print(f"Indexed {plural(shards.num_records, 'record')} in {plural(len(files), 'shard')}{share}.")

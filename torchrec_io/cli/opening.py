@@ -12,9 +12,9 @@ from ..storage.files import FileInfo
 
 
 def find(options: Namespace) -> tuple[list[FileInfo], Catalog]:
-    """A shell has already expanded `train/*`, so side files are left out here as a pattern would leave them."""
+    """A shell has already expanded `train/*`, so its files are treated here as that pattern's would be."""
     expanded = len(options.source) > 1 and all(map(os.path.isfile, options.source))
-    files = find_shards(options.source, options.storage_options, any_splits=True, without_side_files=expanded)
+    files = find_shards(options.source, options.storage_options, any_splits=True, from_a_shell=expanded)
     return files, Catalog.at(options.index_dir, options.storage_options)
 
 

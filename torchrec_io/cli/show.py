@@ -22,6 +22,6 @@ def run(options: Namespace) -> None:
         open_shards(options), options.count, image=options.image, label=options.label, box_order=options.box_order
     )
     Path(options.output).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(Path(options.output)) as out:
+    with atomic_write(Path(options.output), 0o666) as out:
         grid.save(out, "PNG")
     print(printable(options.output))

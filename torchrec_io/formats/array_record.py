@@ -16,11 +16,12 @@ import numpy as np
 from .._util.arrays import Buffer, offsets_of, runs_of
 from .._util.limits import INFLATED_BYTES, RECORD_BYTES
 from .._util.spans import Spans
+from ..compression.deflate import fast_zlib
 from ..compression.feeds import PlainFeed
 from ..compression.sections import CODECS
 from ..errors import RecordError
 from ..storage.files import ByteSource, read
-from .container import BadFrameError, Damage, Layout, Scan
+from .container import BadFrameError, Damage, Layout, Scan, digest_of_bytes
 from .highway import highway_hash
 from .riegeli import (
     BLOCK_BYTES,
@@ -54,7 +55,9 @@ _ENTRY_TAGS = (0x08, 0x10, 0x18)  # a chunk's offset, decoded size and records
 _MOST_IN_CHUNK, _MOST_DECODED = 2**31 - 1, 2**62
 _LONGEST_ENTRY, _LONGEST_SUMMARY = 30, 1 << 16
 _CHECKED_AT_ONCE = 8 << 20
+_LARGEST_DIGESTED = 1 << 20  # reading this much of a local file takes no longer than finding its footer
 _CUT = "the file is cut short inside this record's chunk"
+_NO_POSTSCRIPT = "the file has no ArrayRecord postscript: it is cut short, was never closed, or is plain Riegeli"
 
 
 class _Listing(NamedTuple):
@@ -169,13 +172,16 @@ class _Walk:
         self._feed = PlainFeed(source, lambda _: None)
         self._entries = bytearray()
         self._compression: str | None = None
-        self.records = 0
+        self.records, self.ends_with_footer = 0, False
         self.damage: list[Damage] = []
 
     def listing(self) -> _Listing:
         offset = len(SIGNATURE)
         while offset < self._stop:
             offset = self._step(offset)
+        ends_with_loss = bool(self.damage) and self.damage[-1].record + 1 == self.records
+        if self._footer is None and not (self.ends_with_footer or ends_with_loss):
+            self._lose(self._stop, _NO_POSTSCRIPT)  # nothing says how many records followed
         return _Listing(Chunks(*np.frombuffer(self._entries, "<i8").reshape(-1, 3).T), self._stop, self._compression)
 
     def _start(self, offset: int) -> bytes:
@@ -183,7 +189,7 @@ class _Walk:
 
     def _add(self, offset: int, count: int, decoded: int) -> None:
         self._entries += struct.pack("<3q", offset, count, decoded)
-        self.records += count
+        self.records, self.ends_with_footer = self.records + count, False
 
     def _lose(self, offset: int, cause: str) -> None:
         self.damage.append(Damage(self.records, 1, offset, cause))
@@ -206,7 +212,9 @@ class _Walk:
             self._lose(offset, _CUT)
         elif header.records > _MOST_IN_CHUNK or header.decoded > _MOST_DECODED or not header.stored:
             self._lose(offset, "its chunk states an impossible size")
-        elif not (self._may_end_the_records(end) and self._holds_no_samples(offset)):
+        elif self._may_end_the_records(end) and self._holds_no_samples(offset):
+            self.ends_with_footer = True
+        else:
             self._add(offset, header.records, header.decoded)
             self._compression = self._compression or CODECS.get(start[HEADER_BYTES])
         return end
@@ -236,7 +244,7 @@ class _Walk:
 def _find_chunks(source: ByteSource, run: Scan) -> tuple[_Listing, list[Damage]]:
     footer = _footer_offset(source)
     if footer is None:
-        cause = "the file has no ArrayRecord postscript: it is cut short, was never closed, or is plain Riegeli"
+        cause = _NO_POSTSCRIPT
     else:
         with contextlib.suppress(BadFrameError):
             return _read_footer(source, footer), []
@@ -245,8 +253,7 @@ def _find_chunks(source: ByteSource, run: Scan) -> tuple[_Listing, list[Damage]]
     run.stop_if_far(Damage(0, 0, offset, cause), source.size)
     walk = _Walk(source, footer)
     listing = walk.listing()
-    ends_with_loss = bool(walk.damage) and walk.damage[-1].record + 1 == walk.records
-    if ends_with_loss and footer is None:
+    if footer is None and not walk.ends_with_footer:
         return listing, walk.damage
     return listing, [*walk.damage, Damage(walk.records, 0, offset, cause)]
 
@@ -276,7 +283,10 @@ def scan(source: ByteSource, run: Scan) -> Layout:
     if read(source, 0, len(SIGNATURE)) != SIGNATURE:
         damage.insert(0, Damage(0, 0, 0, "the file's signature is damaged"))
     run.advance(source.size)
-    return _layout(source.name, listing, damage)
+    layout = _layout(source.name, listing, damage)
+    if source.size <= _LARGEST_DIGESTED and not source.remote:
+        layout.digest = digest_of_bytes(fast_zlib.crc32(read(source)))
+    return layout
 
 
 def damaged_block_headers(source: ByteSource) -> Iterator[int]:

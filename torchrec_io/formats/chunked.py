@@ -22,7 +22,18 @@ from ..compression.deflate import fast_zlib, thorough_zlib
 from ..compression.feeds import InflatingFeed, PlainFeed
 from ..compression.pieces import BadPieceError, Codec, PackedStream, Piece, Pieces, decode_piece
 from ..storage.files import ByteSource, MemorySource, read
-from .container import BadFrameError, Damage, DataChecksumError, Encoder, Framing, Layout, OffsetList, Scan, walk
+from .container import (
+    BadFrameError,
+    Damage,
+    DataChecksumError,
+    Encoder,
+    Framing,
+    Layout,
+    OffsetList,
+    Scan,
+    digest_of,
+    walk,
+)
 
 NAME = "chunked"
 FRAMING = Framing.CHUNKED
@@ -156,28 +167,32 @@ class _Indexer:
 
     def finish(self) -> Layout:
         offsets, checksums = self._found.finish(self._size), np.concatenate(self._checksums)
-        pieces = Pieces.of(self._pieces, self._windows)
+        pieces, digest = Pieces.of(self._pieces, self._windows), digest_of(checksums.tobytes())
         starts, _, stored_starts, stored_stops = pieces.table.T[:4]
         back_to_back = len(starts) and (stored_starts[1:] - stored_stops[:-1] == _HEADER.size).all()
         if self._compression or self._found.damage or not back_to_back:
-            return Layout(offsets, self._compression, pieces=pieces, checksums=checksums, damage=self._found.damage)
+            return Layout(
+                offsets, self._compression, pieces=pieces, checksums=checksums, damage=self._found.damage, digest=digest
+            )
         # Read it as a plain file. The last frame of each chunk then ends with the next chunk's header.
         shifts = (stored_starts - starts)[np.searchsorted(starts, offsets, "right") - 1]
-        return Layout(offsets + shifts, checksums=checksums)
+        return Layout(offsets + shifts, checksums=checksums, digest=digest)
 
 
 def _scan_chunk(feed: PlainFeed, offset: int, indexer: _Indexer) -> int:
     """Returns where the next chunk starts."""
     header, start = feed.copy(offset, _HEADER.size), offset + _HEADER.size
     readings = _readings(header) if len(header) == _HEADER.size else []
-    fitting = [chunk for chunk in readings if start + chunk.size <= feed.end]
+    has_magic = sniff(bytes(header))
+    # Zeros would pass for an empty chunk, checksum and all.
+    fitting = [chunk for chunk in readings if start + chunk.size <= feed.end and (chunk.size or has_magic)]
     cause = "its chunk fails its checksum" if fitting else "its chunk's header is damaged"
     for chunk in fitting:
         INFLATED_BYTES.check(chunk.size, indexer.where(offset))
         stored = feed.copy(start, chunk.size)
         if chunk.crc(stored) == chunk.checksum:
             try:
-                if not sniff(bytes(header)):
+                if not has_magic:
                     indexer.add_damage(offset, "its chunk does not start with the magic word", lost=0)
                 indexer.add_chunk(offset, chunk, _unpack(stored, _COMPRESSORS[chunk.compressor], indexer.where(offset)))
                 return start + chunk.size
@@ -185,10 +200,13 @@ def _scan_chunk(feed: PlainFeed, offset: int, indexer: _Indexer) -> int:
                 cause = f"its chunk cannot be unpacked: {error}"
     whole = [chunk for chunk in fitting if feed.copy(start + chunk.size, 4) in (_MAGIC, b"")]
     stop = start + whole[0].size if whole else feed.find(_MAGIC, offset + 1)
-    if not fitting and stop == feed.end and (readings or len(header) < _HEADER.size):
+    most_records, lost = (stop - offset) * _BEST_SNAPPY_RATIO // 4, 1
+    if not fitting and stop == feed.end and ((readings and has_magic) or len(header) < _HEADER.size):
         cause = "the file is cut short inside this record's chunk"
-    stated = next((chunk.records for chunk in whole + readings), 1)
-    indexer.add_damage(offset, cause, lost=max(min(stated, (stop - offset) * _BEST_SNAPPY_RATIO // 4), 1))
+        lost = min(readings[0].records, most_records) if readings else 1
+    elif has_magic and whole and whole[0].records <= most_records:  # else the count may be damaged too
+        lost = whole[0].records
+    indexer.add_damage(offset, cause, lost=max(lost, 1))
     return stop
 
 

@@ -7,6 +7,7 @@ file is compressed: then `pieces` say how to get any range of it.
 from __future__ import annotations
 
 import enum
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -87,6 +88,16 @@ class Layout:
     bookkeeping: list[tuple[int, int]] = field(default_factory=list)  # ranges of records that are no samples
     # ArrayRecord, whose stream is its decoded records. For each offset: its chunk's in the file, and its row and count.
     chunks: Array | None = None
+    digest: str = ""  # that any edit changes. Empty where finding the records did not take reading them.
+
+
+def digest_of(checksums: Buffer) -> str:
+    """Of each record's four bytes. The first stands apart, to tell a shard that was cut from one with other data."""
+    return f"{bytes(checksums[:4]).hex()}:{hashlib.sha256(checksums).hexdigest()[:32]}"
+
+
+def digest_of_bytes(crc: int) -> str:
+    return f":{crc:08x}"
 
 
 class Encoder(Protocol):
@@ -141,6 +152,7 @@ class OffsetList:
         self._runs: list[Array] = []
         self.count = 0
         self.damage: list[Damage] = []
+        self.checksums = bytearray()  # for the digest
 
     def extend(self, offsets: Array | list[int]) -> None:
         if len(offsets):

@@ -10,10 +10,11 @@ import numpy as np
 from .._util.arrays import Array, Buffer
 from .._util.limits import RECORD_BYTES
 from .._util.spans import Spans
+from ..compression.deflate import fast_zlib
 from ..compression.feeds import PlainFeed
 from ..errors import LimitError
 from ..storage.files import ByteSource, read
-from .container import BadFrameError, Content, Encoder, Framing, Layout, OffsetList, Scan, walk
+from .container import BadFrameError, Content, Encoder, Framing, Layout, OffsetList, Scan, digest_of_bytes, walk
 from .sniffing import IMAGE_HEADER, delimited_fields, have_mxnet_headers, image_format, is_sagemaker_record
 
 NAME = "mxnet"
@@ -25,6 +26,7 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _MAX_PART = (1 << 29) - 1
 _BOOKKEEPING_FRAME = 8 + IMAGE_HEADER.size + 8
 _SNIFFED_RECORDS = 8
+_LONGEST_DIGESTED = 1 << 20  # of a remote record. The scan hops over longer ones.
 
 
 def _part(data: Buffer, offset: int = 0) -> tuple[int, int, int] | None:
@@ -88,10 +90,19 @@ def _note_damage(feed: PlainFeed, offset: int, found: OffsetList) -> int:
     return _next_record(feed, offset)
 
 
+def _add_to_crc(crc: int, feed: PlainFeed, start: int, stop: int) -> int:
+    while start < stop and len(part := feed.at(start, 1)[: stop - start]):
+        crc, start = fast_zlib.crc32(part, crc), start + len(part)
+    return crc
+
+
 def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
     feed, found, offset = PlainFeed(source, run.advance), run.found, 0
+    crc, has_hopped = 0, False  # records have no checksums, so the digest is of all the bytes
     while offset != feed.end:
-        offsets, step = walk(FRAMING, feed.at(offset, 8), _measure)
+        start, view = offset, feed.at(offset, 8)
+        offsets, step = walk(FRAMING, view, _measure)
+        has_hopped |= source.remote and step - len(view) > _LONGEST_DIGESTED
         if step:
             found.extend(offsets + offset)
             offset += step
@@ -102,8 +113,9 @@ def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
             offset = end
         else:
             offset = _note_damage(feed, offset, found)
+        crc = crc if has_hopped else _add_to_crc(crc, feed, start, offset)
     layout = adopt(source, found.finish(source.size))
-    layout.damage = found.damage
+    layout.damage, layout.digest = found.damage, "" if has_hopped else digest_of_bytes(crc)
     return layout
 
 
@@ -175,7 +187,7 @@ def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
 class _MxnetEncoder:
     def __init__(self, write: Callable[[Buffer], object]) -> None:
         self._write = write
-        self._offsets, self._size = OffsetList(), 0
+        self._offsets, self._size, self._crc = OffsetList(), 0, 0
 
     def add(self, payloads: Spans) -> None:
         out, offsets = bytearray(), []
@@ -191,10 +203,10 @@ class _MxnetEncoder:
             out += _frame_part(_LAST if start else _WHOLE, data[start:])
         self._write(out)
         self._offsets.extend(offsets)
-        self._size += len(out)
+        self._size, self._crc = self._size + len(out), fast_zlib.crc32(out, self._crc)
 
     def finish(self) -> Layout:
-        return Layout(self._offsets.finish(self._size))
+        return Layout(self._offsets.finish(self._size), digest=digest_of_bytes(self._crc))
 
 
 def _frame_part(flag: int, data: bytes) -> bytes:

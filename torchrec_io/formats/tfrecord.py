@@ -29,6 +29,7 @@ from .container import (
     Layout,
     OffsetList,
     Scan,
+    digest_of,
     walk,
 )
 
@@ -124,12 +125,20 @@ def _next_header(feed: Feed, offset: int) -> int:
     return feed.end
 
 
+def _stored_checksums(frames: Buffer, stops: Array) -> bytes:
+    """Of the frames that stop there."""
+    words_at_each_byte = np.ndarray(max(len(frames) - 3, 0), "<u4", frames, strides=1)
+    return words_at_each_byte[stops - 4].tobytes()
+
+
 def _scan_to_end(feed: Feed, offset: int, found: OffsetList, name: str, longest: int) -> None:
     while len(view := feed.at(offset, _HEADER.size)) >= _HEADER.size:
         offsets, step = walk(FRAMING, view, _measure)
         if step:
             found.extend(offsets + offset)
             offset += step
+            found.checksums += _stored_checksums(view, offsets[1:])
+            found.checksums += feed.at(offset - 4, 4)[:4]  # the last frame may reach past the view
             continue
         length = _stated_length(view)
         if length is None:
@@ -150,7 +159,7 @@ def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
     found = run.found
     if compression is None:
         _scan_to_end(PlainFeed(source, run.advance), 0, found, source.name, source.size)
-        return Layout(found.finish(source.size), damage=found.damage)
+        return Layout(found.finish(source.size), damage=found.damage, digest=digest_of(found.checksums))
     if compression == "snappy":
         return _scan_snappy(source, run)
     feed = InflatingFeed(source, compression, run.advance)
@@ -168,6 +177,7 @@ def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
         if not feed.resume():
             break
     layout = Layout(found.finish(feed.end), compression, pieces=feed.pieces(), damage=found.damage)
+    layout.digest = digest_of(found.checksums)
     has_records_after_damage = any(damage.record + damage.lost < found.count for damage in found.damage)
     if feed.failed_checksum or (has_records_after_damage and had_fault):
         _blame_records(PackedStream(source, feed.pieces()), layout)
@@ -190,7 +200,7 @@ def _scan_snappy(source: ByteSource, run: Scan) -> Layout:
     offsets, cause = found.finish(feed.end), "a group of snappy blocks states the wrong length"
     notes = [Damage(int(offsets[:-1].searchsorted(at)), 0, at, cause) for at in feed.bad_groups]
     damage = sorted(found.damage + notes, key=lambda damage: damage[:2])
-    return Layout(offsets, "snappy", pieces=feed.pieces(), damage=damage)
+    return Layout(offsets, "snappy", pieces=feed.pieces(), damage=damage, digest=digest_of(found.checksums))
 
 
 def _blame_records(stream: ByteSource, layout: Layout) -> None:
@@ -266,14 +276,16 @@ class _TfRecordEncoder:
         self._offsets, self._size = OffsetList(), 0
 
     def add(self, payloads: Spans) -> None:
-        self._write(_frames(payloads))
-        offsets = offsets_of(payloads.sizes + _OVERHEAD) + self._size
-        self._offsets.extend(offsets[:-1])
-        self._size = int(offsets[-1])
+        frames, offsets = _frames(payloads), offsets_of(payloads.sizes + _OVERHEAD)
+        self._write(frames)
+        self._offsets.extend(offsets[:-1] + self._size)
+        self._offsets.checksums += _stored_checksums(frames, offsets[1:])
+        self._size += int(offsets[-1])
 
     def finish(self) -> Layout:
         pieces = self._deflater.finish() if self._deflater else None
-        return Layout(self._offsets.finish(self._size), self._compression, pieces=pieces)
+        digest = digest_of(self._offsets.checksums)
+        return Layout(self._offsets.finish(self._size), self._compression, pieces=pieces, digest=digest)
 
 
 def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:

@@ -16,7 +16,7 @@ import numpy as np
 from .._util.arrays import Array
 from .._util.progress import Progress
 from .._util.threads import ordered_map, usable_cores
-from ..storage.cache import exclusive, naming_a_full_cache, outlives_cache_deletion, remove_older_than
+from ..storage.cache import exclusive, mode_like, naming_a_full_cache, outlives_cache_deletion, remove_older_than
 from .index.array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
 from .reads import in_parts
 from .shard_set import ShardSet
@@ -100,7 +100,8 @@ class FeatureTables:
                 contents = {name: (dtype, _read_back(file, dtype)) for name, (dtype, file) in own_spools.items()}
                 if "pieces" in own_spools:
                     contents["firsts"] = "int64", _firsts(_read_back(own_spools["counts"][1], "uint32"))
-                write_array_file(self._paths(table)[-1], self._facts(table), contents)
+                mode = mode_like((file.path for file in shards.files), folder)
+                write_array_file(self._paths(table)[-1], self._facts(table), contents, mode)
         remove_older_than(folder, "*.riofeature", days=_UNUSED_DAYS)
 
 

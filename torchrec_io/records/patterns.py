@@ -18,7 +18,8 @@ from ..errors import RecordError
 from ..storage.files import FileInfo, Store, display_name, is_url, public_url, read
 from ..storage.journals import refuse_unfinished
 from ..storage.stores import store_for
-from .side_files import in_scratch_folder, shards_among
+from .side_files import in_scratch_folder, may_be_a_shard, shards_among
+from .whole_sets import leave_out_none_of_their_sets, refuse_unless_whole
 
 Paths: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]"
 
@@ -66,15 +67,15 @@ def _refuse_several_splits(store: Store, files: list[FileInfo]) -> None:
                 )
 
 
-def _shards_among(
-    store: Store, files: list[FileInfo], pattern: str, any_splits: bool, hint: str = ""
-) -> list[FileInfo]:
+def _shards_among(store: Store, files: list[FileInfo], pattern: str, any_splits: bool, is_glob: bool) -> list[FileInfo]:
     if not any_splits:
         _refuse_several_splits(store, files)
     shards = shards_among(store, sorted(file for file in files if not in_scratch_folder(file, pattern)))
     if not shards:
         found = f"only {len(files)} indexes or other side files, such as {files[0].name}" if files else "no files"
+        hint = "" if is_glob else " Folders inside it are not searched; 'folder/**/*' does that."
         raise FileNotFoundError(errno.ENOENT, f"No shards in {display_name(pattern)}: found {found}.{hint}")
+    refuse_unless_whole(shards, os.path.basename(pattern.partition("::")[0]) if is_glob else "*")
     return shards
 
 
@@ -84,7 +85,7 @@ def _is_glob(pattern: str) -> bool:
 
 def _files_at(store: Store, path: str, any_splits: bool) -> list[FileInfo]:
     if _is_glob(path) and (is_url(path) or not os.path.lexists(path)):
-        return _shards_among(store, store.glob(path), path, any_splits)
+        return _shards_among(store, store.glob(path), path, any_splits, is_glob=True)
     try:
         if file := store.info(path):
             return [file]
@@ -93,15 +94,13 @@ def _files_at(store: Store, path: str, any_splits: bool) -> list[FileInfo]:
         # A bucket has no folders, only names that start alike.
         if not is_url(path) or path.startswith("http") or not (files := store.list(path)):
             raise
-    return _shards_among(
-        store, files, path, any_splits, " Folders inside it are not searched; 'folder/**/*' does that."
-    )
+    return _shards_among(store, files, path, any_splits, is_glob=False)
 
 
 def _whole_files_at(store: Store, path: str, any_splits: bool) -> list[FileInfo]:
     try:
         return _files_at(store, path, any_splits)
-    except FileNotFoundError:
+    except (FileNotFoundError, RecordError):
         for folder in (os.path.dirname(path), path):  # an interrupted write may be why
             if is_url(folder) == is_url(path) and not _is_glob(folder):
                 refuse_unfinished(store, folder, None)
@@ -119,6 +118,16 @@ def _refuse_unfinished(paths: Iterable[str], storage_options: Mapping[str, Any] 
     list(ordered_map(check, names, threads))
 
 
+def _as_from_a_glob(files: list[FileInfo]) -> list[FileInfo]:
+    store = store_for(files[0].path)
+    files = shards_among(store, files) or files
+    folders = {os.path.dirname(file.path) for file in files}
+    neighbours = [file for folder in folders for file in store.list(folder) if may_be_a_shard(file)]
+    if leave_out_none_of_their_sets(files, neighbours):
+        refuse_unless_whole(files)
+    return files
+
+
 def normalize_path(path: str | os.PathLike[str]) -> str:
     text = os.fsdecode(path).removeprefix("file://")
     return text if is_url(text) else os.path.expanduser(text)
@@ -129,7 +138,7 @@ def find_shards(
     storage_options: Mapping[str, Any] | None = None,
     *,
     any_splits: bool = False,
-    without_side_files: bool = False,
+    from_a_shell: bool = False,
 ) -> list[FileInfo]:
     entries = [source] if isinstance(source, str | bytes | os.PathLike) else list(source)
     if not entries:
@@ -144,8 +153,8 @@ def find_shards(
         lambda path: _whole_files_at(store_for(path, storage_options), path, any_splits), paths, threads
     )
     files = list(itertools.chain.from_iterable(found))
-    if without_side_files:
-        files = shards_among(store_for(files[0].path, storage_options), files) or files
+    if from_a_shell:
+        files = _as_from_a_glob(files)
     seen: dict[str, FileInfo] = {}
     for file in files:
         identity = file.path if is_url(file.path) else os.path.realpath(file.path)

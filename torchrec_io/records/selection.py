@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import warnings
 from typing import Any
 
 import numpy as np
@@ -80,10 +79,9 @@ class Selection:
                 )
             given = np.flatnonzero(given)
         elif given.shape == (len(self),) and len(self) > 2 and np.isin(given, (0, 1)).all():
-            warnings.warn(
-                "select() was given a 0 or a 1 for each record, and takes them as record numbers: it selects only "
-                "records 0 and 1. If this is a mask, convert it with .astype(bool).",
-                stacklevel=4,
+            raise ValueError(
+                "select() was given a 0 or a 1 for each record. If they are flags, pass `flags == 1`. "
+                "If they are record numbers, select(slice(2)) first."
             )
         return Selection(self.at(checked_indexes(given, len(self))))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import hashlib
 import json
 import os
@@ -116,6 +117,7 @@ class _ProcessState:
         self.pid = os.getpid()
         self.lock = threading.RLock()
         self.pool: FilePool | None = None
+        self.verdicts: dict[FileInfo, bool] = {}  # on the new versions of shards
         self.streams: OrderedDict[int, ByteSource] = OrderedDict()
         self.chunks: deque[tuple[tuple[int, int], Unpacked]] = deque(maxlen=_KEPT_CHUNKS)
 
@@ -228,6 +230,11 @@ class ShardSet:
         shards = [(count, facts.sample) for count, facts in zip(self.counts, self.facts, strict=True) if count]
         return hashlib.sha256(json.dumps(shards).encode()).hexdigest()[:32]
 
+    def digest(self) -> str:
+        """Tells this data from an edit of it. Empty unless every shard has one."""
+        digests = [facts.digest for facts in self.facts if facts.records]
+        return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32] if all(digests) else ""
+
     def locate(self, numbers: Array) -> Places:
         """For a record that shares an ArrayRecord chunk, the offset and size are estimates."""
         return self._from_table(lambda: self._locate(numbers))
@@ -312,7 +319,7 @@ class ShardSet:
     def accept_touch(self, shard: int) -> None:
         """After a read through `stream` has found a plain file the same but for its time."""
         if _native.records and isinstance(file := self.stream(shard), LocalFile):
-            self.pool().accept_time(shard, file.mtime_ns)
+            self.pool().accept_times(shard, file.file)
 
     def read_into(self, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
         """From the shard's decompressed bytes; of ArrayRecord, from the file's."""
@@ -326,15 +333,20 @@ class ShardSet:
         with state.lock:
             if rebuild_index or shard not in state.streams:
                 file, facts = self.files[shard], self.facts[shard]
-                source = self.catalog.store(file).open(file, facts.sample)
+                source = self.catalog.store(file).open(file, functools.partial(self._is_same, state, facts))
                 if facts.packed:
-                    source = PackedStream(
-                        source, self.catalog.index(file, facts.sample, rebuild=rebuild_index).pieces()
-                    )
+                    index = self.catalog.index_as_opened(file, facts, rebuild=rebuild_index)
+                    source = PackedStream(source, index.pieces())
                 state.streams[shard] = source
                 if len(state.streams) > _OPEN_STREAMS:
                     state.streams.popitem(last=False)
             return state.streams[shard]
+
+    def _is_same(self, state: _ProcessState, facts: ShardFacts, now: FileInfo) -> bool:
+        with state.lock:
+            if now not in state.verdicts:
+                state.verdicts[now] = self.catalog.holds_the_same(now, facts)
+            return state.verdicts[now]
 
 
 def _describe(file: FileInfo, record: int, offset: int, decompressed: bool) -> str:

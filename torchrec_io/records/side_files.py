@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 import zlib
 from collections.abc import Sequence
 
+from ..errors import RecordError
 from ..formats import tfrecord
 from ..formats.registry import is_record_file
 from ..storage.files import ByteSource, FileInfo, Store, public_url, read
@@ -37,7 +37,9 @@ def _name(file: FileInfo) -> str:
 
 
 def _family(file: FileInfo) -> str:
-    return re.sub(r"\d+", "0", file.path)
+    """The same for val.bin and train.bin, and for _part-2 and _part-3."""
+    stem, extension = os.path.splitext(_name(file).removesuffix(".gz"))
+    return extension or re.sub(r"\d+", "0", stem)
 
 
 def _head(source: ByteSource) -> bytes:
@@ -54,25 +56,24 @@ def in_scratch_folder(file: FileInfo, pattern: str) -> bool:
     return bool(folders - set(_SCRATCH_FOLDER.findall(f"{os.path.abspath(pattern)}/")))
 
 
+def may_be_a_shard(file: FileInfo) -> bool:
+    return not _NEVER_SHARDS.search(_name(file))
+
+
 def shards_among(store: Store, files: Sequence[FileInfo]) -> list[FileInfo]:
-    """In the same order. What may be a damaged shard is kept, so that opening it fails, or else warned of."""
-    files = [file for file in files if not _NEVER_SHARDS.search(_name(file))]
+    """In the same order. What may be a damaged shard is kept, so that opening it fails, or else refused."""
+    files = list(filter(may_be_a_shard, files))
     others = {file for file in files if _RARELY_SHARDS.search(_name(file)) and not is_record_file(store.open(file))}
-    shard_families = {_family(file) for file in files if file not in others}
-    unknown = []
+    shard_families = {_family(file) for file in files if file.size and file not in others}
     for file in sorted(others):
-        if _family(file) in shard_families:  # as part-3.bin beside the shard part-2.bin
+        if _family(file) in shard_families:
             others.remove(file)
         elif not _EVIDENTLY_OTHER.match(head := _head(store.open(file))):
             if tfrecord.resembles(head):
                 others.remove(file)
-            else:
-                unknown.append(file)
-    if unknown:
-        more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-        warnings.warn(
-            f"Left out {unknown[0].name}{more}: no records were found at the start. If that is a damaged shard, fetch "
-            "it again. If not, a pattern that matches only the shards avoids this warning.",
-            stacklevel=2,
-        )
+            elif file.path.lower().removesuffix(".gz").endswith(".bin"):  # a name that says nothing
+                raise RecordError(
+                    f"{file.name} does not start with a record. If it is a damaged shard, fetch it again. "
+                    "If it is no shard, use a pattern that leaves it out."
+                )
     return [file for file in files if file not in others]

@@ -13,14 +13,15 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, ParamSpec, TypeVar
 
-from .files import display_name
+from .files import display_name, is_url
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+PRIVATE = 0o600
 _MOST_DELETIONS = 3
 _CACHE_FILE = re.compile(r"\.rio(idx|table|feature)")
 
@@ -91,12 +92,37 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name[:200]}.{os.urandom(6).hex()}.partial")
 
 
+def mode_like(shards: Iterable[str], folder: Path) -> int:
+    """For a file in `folder` that is made from these shards: nobody may read it who may not read them all."""
+    shards, folder = list(shards), folder.resolve()
+    if any(map(is_url, shards)):
+        return PRIVATE
+    files = {Path(shard).resolve() for shard in shards}
+    # The folders above both keep the same people from both.
+    above = {parent for own in {file.parent for file in files} for parent in (own, *own.parents)}
+    mode = 0o644
+    try:
+        group = folder.stat().st_gid if folder.stat().st_mode & stat.S_ISGID else os.getegid()
+        for path in files | (above - {folder, *folder.parents}):
+            found = path.stat()
+            may_read = found.st_mode << 2 if stat.S_ISDIR(found.st_mode) else found.st_mode
+            if not may_read & stat.S_IROTH:
+                mode &= 0o640 if may_read & stat.S_IRGRP and found.st_gid == group else PRIVATE
+    except OSError:
+        return PRIVATE
+    return mode
+
+
+def create(path: Path, mode: int, buffering: int = -1) -> BinaryIO:
+    return open(path, "xb", buffering, opener=functools.partial(os.open, mode=mode))
+
+
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, mode: int = PRIVATE) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one. It is not synced: cache files carry checksums."""
     partial = partial_path(path)
     try:
-        with partial.open("xb") as out:
+        with create(partial, mode) as out:
             yield out
         partial.replace(path)
     finally:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
 
 from ..errors import CorruptRecordError, printable
 
@@ -27,17 +27,25 @@ class FileChangedError(CorruptRecordError):
 
     @classmethod
     def of(cls, name: str) -> FileChangedError:
-        return cls(f"{name} was changed or cut after it was opened. Let its writer finish, then open it again.")
+        return cls(
+            f"{name} was changed or cut after it was opened, or was touched and has no digest to tell by. "
+            "Let its writer finish, then open it again."
+        )
 
 
 class FileInfo(NamedTuple):
     path: str
     size: int
     version: str  # a local file's modification time, or an object's ETag or the like
+    changed_ns: int = 0  # a local file's change time, which no tool can set back, and which a new inode renews
 
     @property
     def name(self) -> str:
         return display_name(self.path)
+
+
+# Is asked whether a file that now has another version still holds what it did. Clusters touch files against purging.
+IsSame: TypeAlias = Callable[[FileInfo], bool]
 
 
 class ByteSource(Protocol):
@@ -63,8 +71,11 @@ class Store(Protocol):
     def glob(self, pattern: str) -> list[FileInfo]: ...
     def list(self, folder: str) -> list[FileInfo]: ...
 
-    def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
-        """Reads fail with FileChangedError once the file is no longer the one that `file` and `sample` describe."""
+    def open(self, file: FileInfo, is_same: IsSame | None = None) -> ByteSource:
+        """Reads fail with FileChangedError once the file has another version, unless `is_same` says that it is.
+
+        Only a file that is opened with `is_same` goes through the disk cache: others have no checksums to heal it by.
+        """
 
     def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
         """Move a finished local file to `path`, where it appears whole or not at all."""
@@ -93,17 +104,13 @@ def public_url(path: str) -> str:
     if not is_url(path):
         return path
     path = re.sub(r"(?<!abfs)(?<!abfss)(?<!az)://[^/]*@", "://", path)  # Azure's is container@account
-    return re.sub(r"[?#].*", "", path, flags=re.DOTALL) if re.search(r"https?://", path) else path
-
-
-def has_loose_versions(path: str) -> bool:
-    """Whether the same bytes may come as another version: from an HTTP replica, or in a later commit."""
-    return path.startswith(("http://", "https://", "hf://"))
+    # In a bucket's URL, a "?" with no parameter after it is a wildcard.
+    return re.sub(r"[?#].*" if re.search(r"https?://", path) else r"\?[\w-]+=.*", "", path, flags=re.DOTALL)
 
 
 def object_identity(url: str) -> str:
     """It holds no secret. A query may pick the object, so all of it counts but for a signature, which changes."""
-    query = url.partition("#")[0].partition("?")[2] if re.search(r"https?://", url) else ""
+    query = url.partition("#")[0].partition("?")[2] if re.search(r"https?://|\?[\w-]+=", url) else ""
     picking = [part for part in query.split("&") if part and not _SIGNING.fullmatch(part.partition("=")[0])]
     digest = hashlib.sha256("&".join(picking).encode(errors="surrogateescape")).hexdigest()
     return f"{public_url(url)}?{digest}" if picking else public_url(url)
@@ -142,6 +149,16 @@ def content_sample(source: ByteSource) -> str:
     for offset in sorted({0, last // 2, last}):
         digest.update(read(source, offset, _SAMPLE_BYTES))
     return digest.hexdigest()[:32]
+
+
+class Refetching:
+    """A source whose every read goes past our caches, and renews them."""
+
+    def __init__(self, source: ByteSource) -> None:
+        self._source, self.size, self.name, self.remote = source, source.size, source.name, source.remote
+
+    def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        self._source.read_into(offset, out, fresh=True)
 
 
 class MemorySource:

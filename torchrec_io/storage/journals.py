@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -61,8 +60,6 @@ def refuse_unfinished(store: Store, folder: str, names: Collection[str] | None) 
         entries = [] if is_absent else store.names(work)
     except PermissionError:  # a bucket may allow reading and no listing
         return
-    except OSError as error:
-        return warnings.warn(f"Could not check {display_name(folder)} for an interrupted write: {error}", stacklevel=2)
     for path in (os.path.join(work, entry) for entry in entries if entry.endswith(f".{JOURNAL}")):
         journal = read_journal(store, path)
         if journal and (names is None or any(name in names for name in journal.names)):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from ..errors import RecordError
-from .files import ByteSource, FileChangedError, FileInfo, content_sample, display_name
+from .files import ByteSource, FileChangedError, FileInfo, IsSame, display_name
 
 _MOST_FOLDER_REMOVALS = 20
 
@@ -21,10 +21,9 @@ class LocalFile:
 
     remote = False
 
-    def __init__(self, file: FileInfo, sample: str | None = None) -> None:
+    def __init__(self, file: FileInfo, is_same: IsSame | None = None) -> None:
         self.path, self.size, self.name = file.path, file.size, file.name
-        self.mtime_ns = int(file.version)
-        self._sample = sample
+        self.file, self._is_same = file, is_same
 
     def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
         descriptor = os.open(self.path, os.O_RDONLY)
@@ -42,16 +41,17 @@ class LocalFile:
             os.close(descriptor)
 
     def _check_unchanged(self, found: os.stat_result) -> None:
-        if (found.st_size, found.st_mtime_ns) == (self.size, self.mtime_ns):
+        now = _info(self.path, found)
+        was_only_deleted = not found.st_nlink and now[:3] == self.file[:3]
+        if now == self.file or was_only_deleted:
             return
-        # A new time alone is no change: clusters touch files to keep them from being purged.
-        if content_sample(LocalFile(_info(self.path, found))) != self._sample:
+        if not (self._is_same and self._is_same(now)):
             raise FileChangedError.of(self.name)
-        self.mtime_ns = found.st_mtime_ns
+        self.file = now
 
 
 def _info(path: str, found: os.stat_result) -> FileInfo:
-    return FileInfo(path, found.st_size, str(found.st_mtime_ns))
+    return FileInfo(path, found.st_size, str(found.st_mtime_ns), found.st_ctime_ns)
 
 
 def _new_file(path: str) -> BinaryIO:
@@ -73,14 +73,16 @@ class LocalStore:
         return _info(os.path.abspath(path), found)
 
     def glob(self, pattern: str) -> list[FileInfo]:
+        for folder in glob.glob(os.path.join(os.path.dirname(pattern) or ".", ""), recursive=True):
+            if "lost+found" not in folder:
+                os.scandir(folder).close()  # glob would hide a permission error, and the shards behind it
         return [file for path in glob.glob(pattern, recursive=True) if (file := self.info(path))]
 
     def list(self, folder: str) -> list[FileInfo]:
-        os.listdir(folder)  # glob would hide a permission error
         return self.glob(os.path.join(glob.escape(folder), "*"))
 
-    def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
-        return LocalFile(file, sample)
+    def open(self, file: FileInfo, is_same: IsSame | None = None) -> ByteSource:
+        return LocalFile(file, is_same)
 
     def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)

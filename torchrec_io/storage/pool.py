@@ -19,7 +19,7 @@ from .files import FileInfo, is_url
 # A system call costs as much as copying about this many bytes, so larger records gain nothing from a map.
 _SMALL_RECORD_BYTES = 32 << 10
 _MAX_MAPPED_FILES = 16_000  # a quarter of Linux's default vm.max_map_count
-_DESCRIPTOR, _ADDRESS, _SIZE, _MTIME, _PATH, _WANTS_MAP, _INODE = range(7)
+_DESCRIPTOR, _ADDRESS, _SIZE, _MTIME, _PATH, _WANTS_MAP, _INODE, _CTIME = range(8)
 
 _open_file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 _spare_descriptors = np.array([min(_open_file_limit // 4, 4096) if _open_file_limit > 0 else 4096], np.int64)
@@ -47,10 +47,11 @@ class FilePool:
     def __init__(self, files: Sequence[FileInfo], records: int) -> None:
         paths = [b"\0" if is_url(file.path) else os.fsencode(file.path) + b"\0" for file in files]
         self._paths = b"".join(paths)
-        self._table = np.zeros((len(files), _INODE + 1), np.int64)
+        self._table = np.zeros((len(files), _CTIME + 1), np.int64)
         self._table[:, _DESCRIPTOR] = -1
         self._table[:, _SIZE] = [file.size for file in files]
         self._table[:, _MTIME] = [0 if is_url(file.path) else int(file.version) for file in files]
+        self._table[:, _CTIME] = [file.changed_ns for file in files]
         self._table[:, _PATH] = offsets_of([len(path) for path in paths])[:-1]
         self.file_count, self.file_bytes = len(files), sum(file.size for file in files)
         with _budget_lock:
@@ -72,8 +73,8 @@ class FilePool:
         """How the C path takes a pool."""
         return self._table, self._paths, _spare_descriptors
 
-    def accept_time(self, file: int, mtime_ns: int) -> None:
-        self._table[file, _MTIME] = mtime_ns
+    def accept_times(self, number: int, file: FileInfo) -> None:
+        self._table[number, [_MTIME, _CTIME]] = int(file.version), file.changed_ns
 
 
 def _release_inherited() -> None:

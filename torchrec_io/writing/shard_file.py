@@ -6,6 +6,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from .._util.arrays import Buffer
@@ -16,7 +17,7 @@ from ..records.index.array_file import BadIndexError, read_array_file
 from ..records.index.catalog import Catalog, index_beside
 from ..records.index.shard_index import ShardIndex, write_index
 from ..records.index.text_index import mxnet_lines
-from ..storage.cache import partial_path, writable_folder
+from ..storage.cache import PRIVATE, create, partial_path, writable_folder
 from ..storage.files import FileInfo, content_sample, display_name, is_url
 from ..storage.local import LocalStore
 
@@ -50,7 +51,7 @@ class ShardFile:
         self.local = partial_path(cache / "upload") if is_url(staged) else Path(staged)
         self._index = partial_path(cache / "index")  # on disk, since many shards may wait for their names
         # Unbuffered, so that a forked child has no bytes of ours to flush.
-        self._file = self.local.open("xb", buffering=0)
+        self._file = create(self.local, PRIVATE if is_url(staged) else 0o666, buffering=0)
         self._encoder = container.encoder(self._write, compression)
 
     def _write(self, data: Buffer) -> None:
@@ -74,10 +75,10 @@ class ShardFile:
         file = LocalStore().info(str(self.local))
         assert file
         if self._container is mxnet:
-            layout = mxnet.adopt(LocalStore().open(file), layout.offsets)
+            layout = replace(mxnet.adopt(LocalStore().open(file), layout.offsets), digest=layout.digest)
         sample = content_sample(LocalStore().open(file))
         with _warning_of_a_lost_index():
-            write_index(self._index, layout, format=self._container.NAME, size=file.size, version="", sample=sample)
+            write_index(self._index, layout, self._container.NAME, file, sample)
         return mxnet_lines(layout.offsets) if self._container is mxnet else None
 
     def keep_index(self, published: FileInfo | None) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..._util.arrays import Array, Buffer
 from ...compression.deflate import fast_zlib
-from ...storage.cache import atomic_write, naming_a_full_cache
+from ...storage.cache import PRIVATE, atomic_write, naming_a_full_cache
 from ...storage.mapping import mapped
 
 _MAGIC = b"RIOINDEX"
@@ -43,9 +43,11 @@ def _page_checksums(data: Buffer, partial: int, used: int) -> tuple[list[int], i
     return complete, partial, used
 
 
-def write_array_file(path: Path, facts: Mapping[str, Any], arrays: Mapping[str, tuple[str, Iterable[Array]]]) -> None:
+def write_array_file(
+    path: Path, facts: Mapping[str, Any], arrays: Mapping[str, tuple[str, Iterable[Array]]], mode: int = PRIVATE
+) -> None:
     """`arrays` gives each one's dtype and its parts. `facts` is read last, so that making the parts may add to it."""
-    with naming_a_full_cache(path), atomic_write(path) as out:
+    with naming_a_full_cache(path), atomic_write(path, mode) as out:
         places = {}
         for name, (dtype, parts) in arrays.items():
             start, checksums, partial, used = out.tell(), [], 0, 0

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
+import functools
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,25 +21,28 @@ from ...storage.cache import (
     atomic_write,
     cache_folder,
     exclusive,
+    mode_like,
     outlives_cache_deletion,
     remove_older_than,
     writable_folder,
 )
 from ...storage.files import (
+    ByteSource,
+    FileChangedError,
     FileInfo,
+    Refetching,
     Store,
     content_sample,
     find_file,
-    has_loose_versions,
     is_url,
     public_url,
     read,
-    version_identity,
 )
 from ...storage.stores import store_for
 from .array_file import BadIndexError, parse_array_file, read_array_file
 from .shard_index import ShardFacts, ShardIndex, write_index
 from .text_index import layout_with_text_index
+from .versions import came_with_a_copy, is_of_this_version, place_of, refuse_if_shrunk, stamps_for
 
 _MOST_THREADS = 16
 
@@ -54,15 +58,6 @@ def index_beside(path: str) -> str:
     """Hidden, so that no other pipeline's pattern for shards matches it."""
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}.rioidx")
-
-
-def file_identity(file: FileInfo) -> str:
-    """A name that stays the same from run to run, and holds no secret."""
-    if not is_url(file.path):
-        return os.path.realpath(file.path)
-    if public_url(file.path) == file.path:
-        return file.path
-    return version_identity(file)
 
 
 @dataclass(frozen=True)
@@ -94,16 +89,43 @@ class Catalog:
 
     def places(self, name: str) -> list[Path]:
         """Where a cache file may be. A new one goes to the last."""
-        return list(dict.fromkeys([self.folder / name, writable_folder(self.folder) / name]))
+        paths = list(dict.fromkeys([self.folder / name, writable_folder(self.folder) / name]))
+        is_another_users = paths[-1].exists() and not os.access(paths[-1], os.R_OK)
+        return [*paths, paths[-1].with_name(f"{os.getuid()}-{name}")] if is_another_users else paths
 
     def index_paths(self, file: FileInfo) -> list[Path]:
-        return self.places(hashlib.sha256(os.fsencode(file_identity(file))).hexdigest()[:32] + ".rioidx")
+        return self.places(f"{place_of(file)}.rioidx")
 
-    def index(self, file: FileInfo, sample: str | None = None, *, rebuild: bool = False) -> ShardIndex:
-        """With the `sample` that it had when it was listed, a file may have been touched since."""
-        index = self._find_or_build(file, lambda _: None, wait=True, rebuild=rebuild, sample=sample)
+    def index(self, file: FileInfo, *, rebuild: bool = False) -> ShardIndex:
+        index = self._find_or_build(file, lambda _: None, wait=True, rebuild=rebuild)
         assert index
         return index
+
+    def index_as_opened(self, file: FileInfo, facts: ShardFacts, *, rebuild: bool = False) -> ShardIndex:
+        """Of a shard that had these facts, and may have been touched since."""
+        index = self.index(file, rebuild=rebuild)
+        is_edited = len({index.facts.digest, facts.digest} - {""}) > 1
+        if is_edited or (index.facts.sample, index.facts.records) != (facts.sample, facts.records):
+            raise FileChangedError.of(file.name)
+        return index
+
+    def holds_the_same(self, now: FileInfo, facts: ShardFacts) -> bool:
+        """Whether another version of a shard has the records that it had. It takes a scan, once for all processes."""
+        if not facts.digest or now.size != facts.size:
+            return False
+        try:
+            return self._index_of_exactly(now).facts.digest == facts.digest
+        except (RecordError, DamagedShardError):
+            return False
+
+    @outlives_cache_deletion
+    def _index_of_exactly(self, file: FileInfo) -> ShardIndex:
+        with exclusive(self.index_paths(file)[-1]):
+            if index := self._cached(file):
+                return index
+            source = self.store(file).open(file)
+            layout, format = self._scan(file, source, lambda _: None, adopts=False)
+            return self.save(file, format, layout, content_sample(source), shares=False)
 
     def index_all(self, files: Sequence[FileInfo]) -> list[ShardFacts]:
         threads = _MOST_THREADS if any(is_url(f.path) for f in files) else min(usable_cores(), _MOST_THREADS)
@@ -119,51 +141,74 @@ class Catalog:
         remove_older_than(writable_folder(self.folder), ".*.partial", days=1)
         return [known for known in found if known]
 
-    def save(self, file: FileInfo, format: str, layout: Layout, sample: str, *, shares: bool = True) -> None:
-        path = self.index_paths(file)[-1]
-        write_index(path, layout, format=format, size=file.size, version=file.version, sample=sample)
+    def save(self, file: FileInfo, format: str, layout: Layout, sample: str, *, shares: bool = True) -> ShardIndex:
+        path, earlier = self.index_paths(file)[-1], next((index.facts for _, index in self._own_indexes(file)), None)
+        stamps = stamps_for(file, layout.digest, earlier)
+        write_index(path, layout, format, file, sample, stamps, mode_like([file.path], path.parent))
         if self.shared and shares and not layout.damage:
             try:
-                self.publish_beside(f"{self.shared}/{path.name}", path.read_bytes())
+                self.publish(file, f"{self.shared}/{path.name}")
             except (PermissionError, RecordError) as error:
                 warnings.warn(
                     f"A new index is kept on this machine alone, since index_dir cannot be written: {error}",
                     stacklevel=2,
                 )
+        return ShardIndex(*read_array_file(path))
 
     @outlives_cache_deletion
     def _find_or_build(
-        self, file: FileInfo, advance: Callable[[int], None], *, wait: bool, rebuild: bool, sample: str | None = None
+        self, file: FileInfo, advance: Callable[[int], None], *, wait: bool, rebuild: bool
     ) -> ShardIndex | None:
         if not rebuild and (index := self._cached(file)):
             advance(file.size)
             return index
-        path = self.index_paths(file)[-1]
-        with exclusive(path, wait=wait) as ours:
+        with exclusive(self.index_paths(file)[-1], wait=wait) as ours:
             if not ours:
                 return None
             if not rebuild and (index := self._cached(file)):
                 advance(file.size)
                 return index
-            sample = sample or content_sample(self.store(file).open(file))
-            if layout_and_format := None if rebuild else self._made_elsewhere(file, sample):
-                layout, format = layout_and_format
-                advance(file.size)
-            else:
-                layout, format = self._scan_with_care(file, sample, advance)
-                _warn_if_shrunk(path, file, layout)
-            self.save(file, format, layout, sample, shares=not layout_and_format)
-            return ShardIndex(*read_array_file(path))
+            return self._build(file, advance, rebuild=rebuild)
 
-    def _scan_with_care(self, file: FileInfo, sample: str, advance: Callable[[int], None]) -> tuple[Layout, str]:
+    def _build(self, file: FileInfo, advance: Callable[[int], None], *, rebuild: bool) -> ShardIndex:
+        store, sample, earlier = self.store(file), self._sample(file), dict(self._own_indexes(file))
+        has_changed = any(not is_of_this_version(index.facts, file) for index in earlier.values())
+        for path, copy in self._copies(file):
+            facts, earlier[path] = copy.facts, copy
+            fits = is_of_this_version(facts, file) if has_changed else came_with_a_copy(facts, file)
+            if fits and not (rebuild or facts.damage) and facts.is_told_by_sample and facts.sample == sample:
+                with contextlib.suppress(BadIndexError):
+                    layout = copy.layout()
+                    advance(file.size)
+                    return self.save(file, facts.format, layout, sample, shares=False)
+        # An edit that this lets through gives the index a digest of no version, which the first read finds out.
+        source = store.open(file, functools.cache(lambda now: self._sample(now) == sample))
+        adopts = not any(index.facts.digest for index in earlier.values())
+        layout, format = self._scan_with_care(file, source, advance, adopts)
+        for path, index in earlier.items():
+            refuse_if_shrunk(file, layout, index, path)
+        return self.save(file, format, layout, sample)
+
+    def _sample(self, file: FileInfo) -> str:
+        """Of the file as it is now, if it has kept its size."""
+        store = self.store(file)
+        return content_sample(store.open(file if is_url(file.path) else store.info(file.path) or file))
+
+    def _scan_with_care(
+        self, file: FileInfo, source: ByteSource, advance: Callable[[int], None], adopts: bool
+    ) -> tuple[Layout, str]:
         """Scans again where it finds damage: one bad read must not be remembered as that."""
+        first_damage = None
         try:
-            layout, format = self._scan(file, sample, advance)
+            layout, format = self._scan(file, source, advance, adopts)
             if not (first_damage := layout.damage):
                 return layout, format
         except DamagedShardError as error:
             first_damage = [error.damage]
-        layout, format = self._scan(file, sample, lambda _: None)
+        except RecordError:
+            if not source.remote:  # else a bad transfer may have made it look like another kind of file
+                raise
+        layout, format = self._scan(file, Refetching(source), lambda _: None, adopts)
         if layout.damage != first_damage:
             warnings.warn(
                 f"Two reads of {file.name} gave different bytes. Check this machine's disk, memory and network.",
@@ -172,74 +217,56 @@ class Catalog:
             )
         return layout, format
 
-    def _scan(self, file: FileInfo, sample: str, advance: Callable[[int], None]) -> tuple[Layout, str]:
-        store, run = self.store(file), Scan(advance, stops_at_damage=self.refuses_damage)
-        source = store.open(file, sample)
+    def _scan(
+        self, file: FileInfo, source: ByteSource, advance: Callable[[int], None], adopts: bool
+    ) -> tuple[Layout, str]:
+        """With `adopts`, another tool's index may save the scan."""
+        run = Scan(advance, stops_at_damage=self.refuses_damage)
         format, compression = identify(source, self.format, self.compression)
         try:
             if format == array_record.NAME:
                 return array_record.scan(source, run), format
             if compression:
                 return CONTAINERS[format].scan(source, compression, run), format
-            return layout_with_text_index(store, file, source, CONTAINERS[format], self.folder, run), format
+            container = CONTAINERS[format]
+            return layout_with_text_index(self.store(file), file, source, container, self.folder, run, adopts), format
         except ScanStoppedError as stopped:
             raise DamagedShardError(file, stopped.damage, decompressed=bool(compression)) from None
 
+    def _own_indexes(self, file: FileInfo) -> Iterator[tuple[str, ShardIndex]]:
+        for path in reversed(self.index_paths(file)):
+            with contextlib.suppress(BadIndexError):
+                yield str(path), ShardIndex(*read_array_file(path)).check()
+
     def _cached(self, file: FileInfo) -> ShardIndex | None:
-        for path in self.index_paths(file):
-            try:
-                index = ShardIndex(*read_array_file(path)).check()
-            except BadIndexError:
-                continue
+        for path, index in self._own_indexes(file):
             facts = index.facts
-            is_same_version = facts.version == file.version
-            may_be_same = is_same_version or (has_loose_versions(file.path) and facts.is_told_by_sample)
-            if facts.size != file.size or not may_be_same:
+            if not is_of_this_version(facts, file):
                 continue
             if facts.damage and self.format not in ("auto", facts.format):
                 continue  # an earlier caller's format= may be what made it look damaged
-            # Copying tools keep times, so a local file's time alone does not prove that it is the same.
-            if is_url(file.path) and is_same_version:
-                return index
-            if facts.sample == content_sample(self.store(file).open(file, None if is_url(file.path) else facts.sample)):
+            if facts.packed and not facts.stamps:  # it holds stretches of records, and its release left it open to all
+                with contextlib.suppress(OSError):
+                    os.chmod(path, os.stat(path).st_mode & mode_like([file.path], Path(path).parent))
+            # A file's times are coarse, so they alone do not prove that it is the same.
+            if (is_url(file.path) and file.version) or facts.sample == self._sample(file):
                 return index
         return None
 
-    def _made_elsewhere(self, file: FileInfo, sample: str) -> tuple[Layout, str] | None:
-        paths = [f"{self.shared}/{self.index_paths(file)[-1].name}"] if self.shared else []
+    def _copies(self, file: FileInfo) -> Iterator[tuple[str, ShardIndex]]:
+        """Those that other machines may have made."""
+        paths = [f"{self.shared}/{place_of(file)}.rioidx"] if self.shared else []
         paths += [index_beside(file.path)] if public_url(file.path) == file.path else []
-        return next(filter(None, (self._read_copy(path, file, sample) for path in paths)), None)
+        for path in paths:
+            store = store_for(path, self.storage_options)
+            with contextlib.suppress(BadIndexError, PermissionError):
+                if found := find_file(store, path):
+                    yield path, ShardIndex(*parse_array_file(read(store.open(found)))).check()
 
-    def _read_copy(self, path: str, file: FileInfo, sample: str) -> tuple[Layout, str] | None:
-        store = store_for(path, self.storage_options)
-        if not (found := find_file(store, path)):
-            return None
-        try:
-            index = ShardIndex(*parse_array_file(read(store.open(found))))
-            facts = index.facts
-            is_same = facts.is_told_by_sample and (facts.size, facts.sample) == (file.size, sample)
-            return (index.layout(), facts.format) if is_same and not facts.damage else None
-        except BadIndexError:
-            return None
-
-    def publish_beside(self, path: str, content: bytes) -> None:
-        staged = writable_folder(self.folder) / f".{os.urandom(8).hex()}.partial" if is_url(path) else Path(path)
-        with atomic_write(staged) as out:
-            out.write(content)
+    def publish(self, file: FileInfo, path: str) -> None:
+        """Copies the shard's index there."""
+        content = next(filter(Path.exists, reversed(self.index_paths(file)))).read_bytes()
         if is_url(path):
-            store_for(path, self.storage_options).publish(str(staged), path, overwrite=True)
-
-
-def _warn_if_shrunk(old_index: Path, file: FileInfo, layout: Layout) -> None:
-    """A cut between two records leaves a sound file. Only the old index shows it."""
-    try:
-        old = ShardIndex(*read_array_file(old_index)).offsets()
-    except BadIndexError:
-        return
-    kept = len(layout.offsets)
-    if len(old) > kept and not layout.damage and (old[:kept] == layout.offsets).all():
-        warnings.warn(
-            f"{file.name} now ends after {kept - 1:,} of the {len(old) - 1:,} records that it had. "
-            "If it was not rewritten on purpose, it is cut short: fetch it again.",
-            stacklevel=2,
-        )
+            return store_for(path, self.storage_options).create(path, content)
+        with atomic_write(Path(path), mode_like([file.path], Path(path).parent)) as out:
+            out.write(content)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from ...compression.pieces import Codec, Piece, Pieces
 from ...formats import array_record
 from ...formats.container import Content, Damage, DamageKind, Layout
 from ...formats.registry import FORMATS
+from ...storage.cache import PRIVATE
+from ...storage.files import FileInfo
 from .array_file import BadIndexError, CheckedArray, write_array_file
 
 _BEST_RATIO = 1032  # deflate's; snappy's is lower
@@ -41,8 +44,9 @@ class ShardFacts(NamedTuple):
     packed: bool
     bookkeeping: list[tuple[int, int]]
     damage: list[Damage]
-    finds_repeats: bool = False  # the first release's scan took false repeats in damaged deflate data for records
-    chunks: int | None = None  # of ArrayRecord. Absent where the scan knew neither that nor snappy streams.
+    chunks: int | None = None  # of ArrayRecord
+    digest: str = ""
+    stamps: Sequence[str] = ()  # of each version of the file that had this digest
 
     @property
     def in_chunks(self) -> bool:
@@ -57,22 +61,16 @@ class ShardFacts(NamedTuple):
         """An ArrayRecord file ends in padding, so a few more records may change neither its size nor its sample."""
         return not self.in_chunks
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether an earlier release's scan may have got this shard wrong."""
-        if not self.damage:
-            return False
-        if self.format == "tfrecord" and self.packed and not self.finds_repeats:
-            return True
-        return self.chunks is None and not self.damage[0].offset
-
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"damage": [damage[:4] for damage in self.damage]}
 
     @classmethod
     def from_json(cls, stored: Any) -> ShardFacts:
         try:
-            facts = cls(**stored)
+            facts = cls(**{name: stored[name] for name in stored if name in cls._fields})
+            # Scans that gave no stamps miscounted some kinds of damage.
+            is_outdated = bool(facts.damage) and not facts.stamps
+            are_texts = all(type(text) is str for text in (facts.version, facts.digest, *facts.stamps))
             bookkeeping = [(int(start), int(stop)) for start, stop in facts.bookkeeping]
             damage = [_stored_damage(fields) for fields in facts.damage]
             edges = [0, *(edge for pair in bookkeeping for edge in pair), facts.records]
@@ -80,7 +78,7 @@ class ShardFacts(NamedTuple):
             sound = facts.format in FORMATS and edges == sorted(edges) and all(type(n) is int for n in numbers)
             facts = facts._replace(content=Content(facts.content), bookkeeping=bookkeeping, damage=damage)
             most_bytes = 2**62 if facts.in_chunks else facts.size * _BEST_RATIO
-            if sound and not facts.is_outdated and 0 <= facts.stream_bytes <= most_bytes:
+            if sound and are_texts and not is_outdated and 0 <= facts.stream_bytes <= most_bytes:
                 return facts
         except (TypeError, ValueError, OverflowError):
             pass
@@ -159,6 +157,7 @@ class ShardIndex:
             facts.damage,
             facts.bookkeeping,
             self.chunks() if facts.in_chunks else None,
+            facts.digest,
         )
 
     def check(self) -> ShardIndex:
@@ -171,12 +170,21 @@ class ShardIndex:
         return self
 
 
-def write_index(path: Path, layout: Layout, *, format: str, size: int, version: str, sample: str) -> None:
+def write_index(
+    path: Path,
+    layout: Layout,
+    format: str,
+    file: FileInfo,
+    sample: str,
+    stamps: Sequence[str] = (),
+    mode: int = PRIVATE,
+) -> None:
     facts = ShardFacts(
-        finds_repeats=True,
+        digest=layout.digest,
+        stamps=stamps,
         chunks=0 if layout.chunks is None else int(np.count_nonzero(np.diff(layout.chunks[:, 0]))),
-        size=size,
-        version=version,
+        size=file.size,
+        version=file.version,
         sample=sample,
         format=format,
         compression=layout.compression,
@@ -194,4 +202,4 @@ def write_index(path: Path, layout: Layout, *, format: str, size: int, version: 
         arrays["chunks"] = ("int64", [layout.chunks])
     if layout.pieces is not None:
         arrays |= {"pieces": ("int64", [layout.pieces.table]), "windows": ("uint8", [layout.pieces.windows])}
-    write_array_file(path, facts.to_json(), arrays)
+    write_array_file(path, facts.to_json(), arrays, mode)

@@ -17,11 +17,12 @@ import numpy as np
 
 from ..._util.arrays import Array
 from ...formats import chunked
-from ...storage.cache import exclusive, outlives_cache_deletion, remove_older_than
-from ...storage.files import FileInfo, is_url
+from ...storage.cache import exclusive, mode_like, outlives_cache_deletion, remove_older_than
+from ...storage.files import FileInfo
 from .array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
-from .catalog import Catalog, file_identity
+from .catalog import Catalog
 from .shard_index import ShardFacts
+from .versions import file_identity
 
 _UNUSED_DAYS = 30
 
@@ -48,7 +49,7 @@ class Table:
 
 def table_name(files: Sequence[FileInfo], catalog: Catalog) -> str:
     # A change time cannot be set back, so a table never outlives a change. The shards' own indexes may still hold.
-    changed = [0 if is_url(file.path) else os.stat(file.path).st_ctime_ns for file in files]
+    changed = [file.changed_ns for file in files]
     key = [catalog.format, changed, [(file_identity(file), file.size, file.version) for file in files]]
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32] + ".riotable"
 
@@ -75,16 +76,16 @@ def open_table(name: str, files: Sequence[FileInfo], catalog: Catalog, *, rebuil
         stored: dict[str, Any] = {"shards": [facts.to_json() for facts in shards], "largest": 0}
 
         def offsets_of_shard(file: FileInfo, facts: ShardFacts) -> Array:
-            offsets = catalog.index(file, facts.sample).offsets()
+            offsets = catalog.index_as_opened(file, facts).offsets()
             stored["largest"] = int(np.diff(offsets).max(initial=stored["largest"]))
             return offsets
 
         arrays: dict[str, tuple[str, Iterable[Array]]] = {"offsets": ("int64", map(offsets_of_shard, files, shards))}
         if any(facts.format == chunked.NAME for facts in shards):
-            arrays["checksums"] = ("uint32", (np.append(catalog.index(file).checksums(), 0) for file in files))
+            indexes = map(catalog.index_as_opened, files, shards)
+            arrays["checksums"] = ("uint32", (np.append(index.checksums(), 0) for index in indexes))
         if any(facts.in_chunks for facts in shards):
-            indexes = (catalog.index(file, facts.sample) for file, facts in zip(files, shards, strict=True))
-            arrays["chunks"] = ("int64", (index.chunks() for index in indexes))
-        write_array_file(paths[-1], stored, arrays)
+            arrays["chunks"] = ("int64", (index.chunks() for index in map(catalog.index_as_opened, files, shards)))
+        write_array_file(paths[-1], stored, arrays, mode_like((file.path for file in files), paths[-1].parent))
         remove_older_than(paths[-1].parent, "*.riotable", days=_UNUSED_DAYS)
         return Table(paths[-1], files)

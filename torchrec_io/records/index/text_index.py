@@ -81,13 +81,13 @@ def _compare(source: ByteSource, container: Container, name: str, listed: Array 
 
 
 def layout_with_text_index(
-    store: Store, file: FileInfo, source: ByteSource, container: Container, folder: Path, run: Scan
+    store: Store, file: FileInfo, source: ByteSource, container: Container, folder: Path, run: Scan, adopts: bool
 ) -> Layout:
     """The layout of an uncompressed shard: from a text index if there is a sound one, else from a scan."""
     if not (found := _find(store, file, container, folder)):
         return container.scan(source, None, run)
     listed = _listed_offsets(read(found[0].open(found[1])), container, file.size)
-    worth_trusting = listed is not None and (source.remote or file.size > _ALWAYS_SCANNED_BYTES)
+    worth_trusting = adopts and (source.remote or file.size > _ALWAYS_SCANNED_BYTES)
     if listed is not None and worth_trusting and _passes_spot_checks(source, container, listed):
         run.advance(file.size)
         return container.adopt(source, listed) or container.scan(source, None, run)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..files import FileInfo
+from ..._util.threads import pause
+from ..files import FileInfo, IsSame
 from .clients import FsspecClient
 from .retry import timeout_seconds
+
+_COPY_POLL_SECONDS = 0.2
 
 
 def _limits() -> dict[str, Any]:
@@ -40,7 +43,15 @@ class AzureClient(FsspecClient):
         same = {"etag": f'"{file.version}"', "match_condition": MatchConditions.IfNotModified}
         return await (await blob.download_blob(offset, size, decompress=False, **same, **_limits())).readall()
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, is_same: IsSame | None) -> int:
         data = self._run(self._download, self._blob(file.path), file, offset, len(out))
         out[: len(data)] = data
         return len(data)
+
+    def copy(self, source: str, path: str) -> None:
+        """Azure may go on copying after it has answered, and adlfs does not wait."""
+        super().copy(source, path)
+        while (copy := self._run(self._blob(path).get_blob_properties, **_limits()).copy).status == "pending":
+            pause(_COPY_POLL_SECONDS)
+        if copy.status not in ("success", None):
+            raise OSError(f"the copy within the store ended as {copy.status}: {copy.status_description}")

@@ -35,6 +35,10 @@ def client_for(path: str, options: Mapping[str, Any]) -> FsspecClient:
             f"{display_name(path)} goes through fsspec's {scheme}, which is not supported. "
             "Leave that out, and set TORCHREC_IO_DATA_CACHE_BYTES for a disk cache that all workers share."
         )
+    if "?versionId=" in path and _KINDS.get(scheme) is S3Client:
+        raise RecordError(
+            f"{display_name(path)} has a versionId, which is not supported. Copy that version to a key of its own."
+        )
     key = (os.getpid(), "/".join(outer.split("/")[:3]) + chain, repr(options))
     if key not in _clients:
         kind = FsspecClient if "://" in chain else _KINDS.get(scheme, FsspecClient)

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..._util.threads import REMOTE_THREADS
 from ...errors import RecordError
-from ..files import FileChangedError, FileInfo, display_name
-from .retry import timeout_seconds
+from ..files import FileChangedError, FileInfo, IsSame, display_name
+from .retry import StatusError, timeout_seconds
 
 _VERSION_FIELDS = ("ETag", "generation", "etag", "sha256", "blob_id", "mtime", "last_modified", "updated", "created")
 _BUCKETS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
@@ -60,10 +60,13 @@ class FsspecClient:
             return self._made
 
     def _connect(self) -> Any:
+        return self._file_system(self._options)
+
+    def _file_system(self, options: Mapping[str, Any]) -> Any:
         try:
             import fsspec
 
-            return fsspec.core.url_to_fs(self._example, **{"skip_instance_cache": True, **self._options})[0]
+            return fsspec.core.url_to_fs(self._example, **{"skip_instance_cache": True, **options})[0]
         except ImportError as error:
             raise ImportError(
                 f"URLs like {display_name(self._example)} need torchrec-io's extra 'remote', or another "
@@ -82,7 +85,8 @@ class FsspecClient:
         self._fs.invalidate_cache()
         return self._file(path, self._fs.info(self._inner(path)))
 
-    def children(self, folder: str) -> dict[str, FileInfo | None]:
+    def children(self, folder: str, prefix: str = "") -> dict[str, FileInfo | None]:
+        """None stands for a folder. Names that do not start with `prefix` may be left out."""
         self._fs.invalidate_cache()
         (outer, chain, rest), inner = folder.partition("::"), self._inner(folder)
         found = {}
@@ -93,7 +97,7 @@ class FsspecClient:
                 found[path] = self._file(path, details)
         return found
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, is_same: IsSame | None) -> int:
         """Returns how many bytes came."""
         data = self._fs.cat_file(self._inner(file.path), start=offset, end=offset + len(out))
         now = self.info(file.path)
@@ -130,17 +134,19 @@ class FsspecClient:
 class S3Client(FsspecClient):
     """Calls S3 through s3fs's client. Its file interface takes a second request to tell which version it read."""
 
-    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+    def _connect(self) -> Any:
         # Retries are ours, so that those of three layers do not multiply.
         config = {
             "retries": {"total_max_attempts": 1},
             "read_timeout": timeout_seconds(),
             "max_pool_connections": REMOTE_THREADS,
         }
-        super().__init__(path, {**options, "config_kwargs": config | dict(options.get("config_kwargs") or {})})
+        # An argument replaces the whole of that setting in fsspec's configuration.
+        with contextlib.suppress(ImportError):  # making the file system reports it
+            from fsspec.config import conf
 
-    def _connect(self) -> Any:
-        fs = super()._connect()
+            config |= (conf.get("s3", {}) | conf.get("s3a", {})).get("config_kwargs") or {}
+        fs = self._file_system({**self._options, "config_kwargs": config | (self._options.get("config_kwargs") or {})})
         fs.connect()  # now, under the lock: requests that start together would each make a session
         return fs
 
@@ -153,9 +159,31 @@ class S3Client(FsspecClient):
         bucket, key, _ = fs.split_path(path)
         payer = fs.req_kw  # s3fs sets it from `requester_pays`, which fsspec's configuration may give too
         encryption = {name: value for name, value in fs.s3_additional_kwargs.items() if name.startswith("SSECustomer")}
-        return await getattr(await fs.get_s3(bucket), method)(
-            Bucket=bucket, Key=key, **arguments, **payer, **encryption
-        )
+        of_object = {} if "Prefix" in arguments else {"Key": key, **encryption}
+        response = await getattr(await fs.get_s3(bucket), method)(Bucket=bucket, **arguments, **payer, **of_object)
+        if (status := response["ResponseMetadata"]["HTTPStatusCode"]) not in (200, 206):
+            raise StatusError(status, {})
+        return response
+
+    def children(self, folder: str, prefix: str = "") -> dict[str, FileInfo | None]:
+        """Not s3fs's `ls`, which takes no prefix, and lists all of a missing folder's parent."""
+        folder = folder.removesuffix("/")
+        start = f"{folder}/".split("/", 3)[3]
+        found: dict[str, FileInfo | None] = {}
+        query = {"Prefix": start + prefix, "Delimiter": "/"}
+        while True:
+            page = self._run(self._call, "list_objects_v2", folder, query)
+            found |= dict.fromkeys(
+                f"{folder}/{own['Prefix'][len(start) : -1]}" for own in page.get("CommonPrefixes", ())
+            )
+            for details in page.get("Contents", ()):
+                if name := details["Key"][len(start) :]:
+                    found[f"{folder}/{name}"] = FileInfo(
+                        f"{folder}/{name}", details["Size"], details.get("ETag", "").strip('"')
+                    )
+            if not page.get("IsTruncated"):
+                return found
+            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def info(self, path: str) -> FileInfo | None:
         if path.endswith("/") or not self._fs.split_path(path)[1]:
@@ -173,5 +201,5 @@ class S3Client(FsspecClient):
                 out[filled : (filled := filled + len(part))] = part
         return filled
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, is_same: IsSame | None) -> int:
         return self._run(self._read_into, file, offset, out)

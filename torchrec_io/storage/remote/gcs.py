@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ...errors import RecordError
-from ..files import FileInfo, display_name
+from ..files import FileInfo, IsSame, display_name
 from .web import WebClient
 
 
@@ -47,22 +47,22 @@ class GcsClient(WebClient):
             return None
         return self._object(path, self._json(self._url("storage", bucket, name))[0])
 
-    def children(self, folder: str) -> dict[str, FileInfo | None]:
+    def children(self, folder: str, prefix: str = "") -> dict[str, FileInfo | None]:
         folder = folder.removesuffix("/")
-        bucket, prefix = self._bucket_and_name(f"{folder}/")
+        bucket, start = self._bucket_and_name(f"{folder}/")
         found: dict[str, FileInfo | None] = {}
-        query = {"prefix": prefix, "delimiter": "/"}
+        query = {"prefix": start + prefix, "delimiter": "/"}
         while True:
             page = self._json(self._url("storage", bucket, None, **query))[0]
-            found |= dict.fromkeys(f"{folder}/{name[len(prefix) : -1]}" for name in page.get("prefixes", ()))
+            found |= dict.fromkeys(f"{folder}/{name[len(start) : -1]}" for name in page.get("prefixes", ()))
             for details in page.get("items", ()):
-                if name := details["name"][len(prefix) :]:
+                if name := details["name"][len(start) :]:
                     found[f"{folder}/{name}"] = self._object(f"{folder}/{name}", details)
             if "nextPageToken" not in page:
                 return found
             query["pageToken"] = page["nextPageToken"]
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, is_same: IsSame | None) -> int:
         if file.version.endswith("gzip"):
             raise RecordError(
                 f"{file.name} is stored with Content-Encoding: gzip, so GCS serves no ranges of it. "

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from ...errors import RecordError
-from ..files import FileInfo, display_name
+from ..files import FileInfo, IsSame, display_name
 from .web import WebClient
 
 _URL = re.compile(
-    r"hf://(?:(datasets|spaces)/)?([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL
+    r"hf://(?:(models|datasets|spaces|kernels|buckets)/)?([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?",
+    re.DOTALL,
 )
 _NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="next"')
 
 
 class _Address(NamedTuple):
-    kind: str  # "datasets", "spaces" or "models"
+    kind: str  # of the repository, such as "datasets"
     repository: str
     revision: str
     path: str
@@ -30,11 +31,13 @@ class _Address(NamedTuple):
     def of(cls, url: str) -> _Address:
         if not (match := _URL.fullmatch(url)):
             raise RecordError(f"{display_name(url)} is not of the form hf://datasets/OWNER/NAME[@REVISION]/PATH.")
+        if match[1] == "buckets":
+            raise RecordError(f"{display_name(url)} is in a Hub bucket, which is not read. Download the shards first.")
         return cls(match[1] or "models", match[2], unquote(match[3] or "main"), (match[4] or "").strip("/"))
 
 
 class HubClient(WebClient):
-    """A file's version is its commit, so every process reads the same bytes whatever is pushed meanwhile."""
+    """A file's version is its commit and its hash, so a process reads the same bytes whatever is pushed later."""
 
     KEEPS_REDIRECTS = True
 
@@ -45,7 +48,7 @@ class HubClient(WebClient):
         )
         self._listing_lock = threading.Lock()  # or threads that ask together would each make the calls
         self._commits: dict[_Address, str] = {}
-        self._listings: dict[_Address, dict[str, int | None]] = {}  # each name's size, and None for a folder
+        self._listings: dict[_Address, dict[str, Any]] = {}  # each name's entry
 
     def _private_headers(self) -> dict[str, str]:
         try:
@@ -63,40 +66,40 @@ class HubClient(WebClient):
             self._commits.setdefault(root, self._json(url)[0]["sha"])
         return self._commits[root]
 
-    def _listing(self, folder: _Address) -> dict[str, int | None]:
+    def _listing(self, folder: _Address) -> dict[str, Any]:
         with self._listing_lock:
             if folder in self._listings:
                 return self._listings[folder]
-            sizes = {}
+            found: dict[str, Any] = {}
             tree = f"{self._endpoint}/api/{folder.kind}/{folder.repository}/tree/{self._commit(folder)}"
             url: str | None = f"{tree}/{quote(folder.path, '')}".removesuffix("/")
             while url:
                 entries, headers = self._json(url)
-                for entry in entries:
-                    sizes[entry["path"].rpartition("/")[2]] = entry["size"] if entry["type"] == "file" else None
+                found |= {entry["path"].rpartition("/")[2]: entry for entry in entries}
                 following = _NEXT_PAGE.search(headers.get("Link", ""))
                 url = following[1] if following else None
-            self._listings[folder] = sizes
-            return sizes
+            self._listings[folder] = found
+            return found
 
     def info(self, path: str) -> FileInfo | None:
         address = _Address.of(path)
         if not address.path:
             return None
         folder, _, name = address.path.rpartition("/")
-        sizes = self._listing(address._replace(path=folder))
-        if name not in sizes:
+        if not (entry := self._listing(address._replace(path=folder)).get(name)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        return None if (size := sizes[name]) is None else FileInfo(path, size, self._commit(address))
+        version = f"{self._commit(address)} {entry.get('oid', '')}".strip()
+        return FileInfo(path, entry["size"], version) if entry["type"] == "file" else None
 
-    def children(self, folder: str) -> dict[str, FileInfo | None]:
+    def children(self, folder: str, prefix: str = "") -> dict[str, FileInfo | None]:
         paths = (f"{folder.removesuffix('/')}/{name}" for name in self._listing(_Address.of(folder)))
         return {path: self.info(path) for path in paths}
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, is_same: IsSame | None) -> int:
         kind, repository, _, path = _Address.of(file.path)
         prefix = "" if kind == "models" else f"{kind}/"
-        self.fill(file, offset, out, f"{self._endpoint}/{prefix}{repository}/resolve/{file.version}/{quote(path)}")
+        commit = file.version.split()[0]
+        self.fill(file, offset, out, f"{self._endpoint}/{prefix}{repository}/resolve/{commit}/{quote(path)}")
         return len(out)
 
     def upload(self, local_path: str, path: str) -> None:

@@ -73,6 +73,7 @@ class PageCache:
         if size > self._cap * _KEPT_SHARE:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.chmod(0o700)  # also hides the pages of earlier releases
         usage = os.open(self._folder / "usage", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(usage, fcntl.LOCK_EX)

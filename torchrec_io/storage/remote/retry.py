@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import email.utils
 import errno
 import logging
 import random
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -20,13 +23,19 @@ log = logging.getLogger("torchrec_io")
 _jitter = random.SystemRandom()  # the global generator belongs to the user's augmentation
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 30.0
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_LONGEST_ASKED_WAIT = 600.0  # twice the Hub's window
+_PASSING_STATUSES = {202, 204, 408, 429, 500, 502, 503, 504}
 _STATUS_NAMES = ("status", "status_code", "code")
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "OperationAborted"}
+_ADVICE_ON_DENIAL = {
+    **dict.fromkeys(("s3", "s3a", "az", "abfs", "abfss"), "; public data may need storage_options={'anon': True}"),
+    **dict.fromkeys(("gs", "gcs"), "; public data may need storage_options={'token': 'anon'}"),
+    "hf": "; a private or gated repository needs `hf auth login` or HF_TOKEN, and its terms accepted",
+}
 # By name, because every backend brings exceptions of its own.
 _PASSING_CLASSES = re.compile(
     "Timeout|Connection|Disconnect|Incomplete|Payload|Checksum|BadStatusLine|HTTPClientError|Response(Parser|Streaming)"
-    "|SSLEOF|gaierror|ShortBody|ProtocolError|ServiceRe(quest|sponse)"
+    "|SSLEOF|SSLZeroReturn|TransportError|gaierror|ShortBody|ProtocolError|ServiceRe(quest|sponse)"
 )
 
 
@@ -35,7 +44,8 @@ class ShortBodyError(OSError):
 
 
 class StatusError(Exception):
-    def __init__(self, status: int, headers: Mapping[str, str]) -> None:
+    def __init__(self, status: int, headers: Mapping[str, str], reason: str = "") -> None:
+        super().__init__(reason)
         self.status, self.headers = status, headers
 
 
@@ -48,7 +58,9 @@ def _causes(error: Any) -> Iterator[Any]:
         if not isinstance(error, BaseException):
             return
         yield error
-        error = error.__cause__ or getattr(error, "reason", None)
+        # urllib3 keeps the cause among its arguments.
+        inner = next((part for part in error.args if isinstance(part, BaseException)), None)
+        error = error.__cause__ or inner or getattr(error, "reason", None)
 
 
 def _status(error: Exception) -> tuple[int | None, str]:
@@ -58,8 +70,12 @@ def _status(error: Exception) -> tuple[int | None, str]:
             break
         if isinstance(response := getattr(cause, "response", None), Mapping):
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code", "")
+        if tunnel := re.match(
+            r"Tunnel connection failed: (\d+)", str(cause)
+        ):  # http.client's words for a proxy's status
+            return int(tunnel[1]), ""
         for status in (getattr(holder, name, None) for holder in (cause, response) for name in _STATUS_NAMES):
-            if isinstance(status, int) and 300 <= status < 600:
+            if isinstance(status, int) and 200 < status < 600:
                 return status, ""
     return None, ""
 
@@ -68,25 +84,27 @@ def _passes(error: Exception) -> bool:
     status, code = _status(error)
     names = " ".join(kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__)
     if status is not None:
-        return status in _PASSING_STATUSES or code in _PASSING_CODES
+        # gcsfs and GCS say this of a token that could not be renewed, or has just run out.
+        return status in _PASSING_STATUSES or code in _PASSING_CODES or "Invalid Credentials" in str(error)
     return bool(_PASSING_CLASSES.search(names)) and "Cert" not in names
 
 
 def _secrets(options: Any) -> Iterator[str]:
     for name, value in options.items() if isinstance(options, Mapping) else ():
-        if isinstance(value, str) and value and not re.search("endpoint|region", str(name)):
+        if isinstance(value, str) and len(value) > 3 and not re.search("endpoint|region", str(name)):
             yield value
         yield from _secrets(value)
 
 
 def _summary(error: Exception, path: str, options: Mapping[str, Any]) -> str:
-    status, code = _status(error)
-    if status:
-        return f"HTTP {status} {printable(code) if code != str(status) else ''}".strip()
     text = re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", str(error).replace(path, display_name(path)))
     for secret in (*_secrets(options), *re.findall(r"(?<=[=:])[^=&:@/]{4,}(?=[&@]|$)", path)):
         text = text.replace(secret, "***")
-    return f"{type(error).__name__}: {printable(text[:300])}"
+    text, (status, code) = printable(text[:300]), _status(error)
+    if not status:
+        return f"{type(error).__name__}: {text}"
+    reason = text if isinstance(error, StatusError) else printable(code)
+    return f"HTTP {status} {reason if reason != str(status) else ''}".strip()
 
 
 def _final_error(error: Exception, path: str, summary: str, attempts: int) -> Exception:
@@ -95,19 +113,22 @@ def _final_error(error: Exception, path: str, summary: str, attempts: int) -> Ex
         return FileChangedError.of(name)
     if status in (404, 410) or isinstance(error, FileNotFoundError):
         return FileNotFoundError(errno.ENOENT, f"{name} does not exist")
-    if status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-        return PermissionError(
-            errno.EACCES,
-            f"Access to {name} was denied ({summary}). "
-            f"Check the credentials; a public bucket may need storage_options={{'anon': True}}",
-        )
+    if status in (401, 403, 407) or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        advice = _ADVICE_ON_DENIAL.get(path.partition(":")[0], "")
+        return PermissionError(errno.EACCES, f"Access to {name} was denied ({summary}). Check the credentials{advice}")
     tried = f" after {attempts} attempts. TORCHREC_IO_RETRIES sets how many are made" if attempts > 1 else ""
     return OSError(errno.EIO, f"A request for {name} failed ({summary}){tried}")
 
 
 def _asked_wait(error: Exception) -> float:
-    asked = str((getattr(error, "headers", None) or {}).get("Retry-After", ""))
-    return min(int(asked), _LONGEST_WAIT) if asked.isdigit() else 0
+    headers = getattr(error, "headers", None) or {}
+    asked = str(headers.get("Retry-After", ""))
+    if window := re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", "")):  # the Hub's: none left, for so long
+        asked = window[1]
+    with contextlib.suppress(ValueError):
+        seconds = int(asked) if asked.isdigit() else email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+        return min(seconds, _LONGEST_ASKED_WAIT)
+    return 0
 
 
 def with_retries(call: Callable[[], Result], path: str, options: Mapping[str, Any]) -> Result:

@@ -11,8 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ...errors import RecordError
-from ..files import ByteSource, FileInfo, display_name, find_file
+from ..files import ByteSource, FileChangedError, FileInfo, IsSame, display_name, find_file
 from .choosing import client_for
 from .clients import FsspecClient, is_bucket
 from .page_cache import PageCache
@@ -29,9 +28,9 @@ class RemoteStore:
     def info(self, path: str) -> FileInfo | None:
         return self._request(path, lambda client: client.info(path))
 
-    def _children(self, folder: str) -> dict[str, FileInfo | None]:
+    def _children(self, folder: str, prefix: str = "") -> dict[str, FileInfo | None]:
         try:
-            return self._request(folder, lambda client: client.children(folder))
+            return self._request(folder, lambda client: client.children(folder, prefix))
         except FileNotFoundError:
             return {}
 
@@ -40,11 +39,6 @@ class RemoteStore:
 
     def glob(self, pattern: str) -> Files:
         # Not fsspec's glob: it passes over a listing that fails, and the shards in it would be lost in silence.
-        if "?versionId=" in pattern:
-            raise RecordError(
-                f"{display_name(pattern)} has a versionId, which is not supported. "
-                "Copy that version to a key of its own."
-            )
         outer, chain, rest = pattern.partition("::")
         parts = outer.split("/")
         fixed = next((at for at, part in enumerate(parts) if at > 1 and re.search(r"[*?[]", part)), len(parts) - 1)
@@ -53,7 +47,7 @@ class RemoteStore:
     def _matches(self, folder: str, parts: tuple[str, ...]) -> Iterator[FileInfo]:
         deep = parts[0] == "**"
         here = parts[1:] or ("*",) if deep else parts
-        for path, file in self._children(folder).items():
+        for path, file in self._children(folder, re.split(r"[*?[]", parts[0])[0]).items():
             name = path.partition("::")[0].rstrip("/").rpartition("/")[2]
             if name.startswith("."):
                 continue
@@ -62,14 +56,25 @@ class RemoteStore:
             if fnmatch.fnmatchcase(name, here[0]) and bool(file) == (len(here) == 1):
                 yield from [file] if file else self._matches(path, here[1:])
 
-    def open(self, file: FileInfo, sample: str | None = None) -> ByteSource:
-        def read_whole(client: FsspecClient, offset: int, out: memoryview) -> None:
-            if (count := client.read_into(file, offset, out, sample)) != len(out):
+    def open(self, file: FileInfo, is_same: IsSame | None = None) -> ByteSource:
+        versions = [file]  # that hold the same records
+
+        def read_whole(client: FsspecClient, version: FileInfo, offset: int, out: memoryview) -> None:
+            if (count := client.read_into(version, offset, out, is_same)) != len(out):
                 raise ShortBodyError(f"{count:,} of {len(out):,} bytes came")
 
-        return RemoteFile(
-            file, lambda offset, out: self._request(file.path, lambda client: read_whole(client, offset, out))
-        )
+        def fetch(offset: int, out: memoryview) -> None:
+            tried = versions[-1]
+            try:
+                return self._request(file.path, lambda client: read_whole(client, tried, offset, out))
+            except FileChangedError:
+                if not (is_same and (now := self.info(file.path)) and now != tried and is_same(now)):
+                    raise
+            versions.append(now)
+            fetch(offset, out)
+
+        # With no version, a page could be stale.
+        return RemoteFile(file, fetch, PageCache.configured() if is_same and file.version else None)
 
     def publish(self, local_path: str, path: str, *, overwrite: bool) -> None:
         try:
@@ -111,10 +116,9 @@ Files = list[FileInfo]  # inside the class, `list` is the method
 class RemoteFile:
     remote = True
 
-    def __init__(self, file: FileInfo, fetch: Callable[[int, memoryview], None]) -> None:
-        self._file, self._fetch = file, fetch
+    def __init__(self, file: FileInfo, fetch: Callable[[int, memoryview], None], cache: PageCache | None) -> None:
+        self._file, self._fetch, self._cache = file, fetch, cache
         self.size, self.name = file.size, file.name
-        self._cache = PageCache.configured() if file.version else None  # with no version, a page could be stale
 
     def read_into(self, offset: int, out: memoryview, *, fresh: bool = False) -> None:
         if len(out) and self._cache:

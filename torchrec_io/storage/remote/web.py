@@ -1,11 +1,13 @@
-"""Plain HTTP. It uses GET alone, which is all that a signed URL allows. Only listing needs fsspec."""
+"""Plain HTTP. It uses GET alone, which is all that a signed URL allows."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import html
 import json
 import logging
+import os
 import re
 import urllib.parse
 import urllib.request
@@ -16,11 +18,12 @@ import urllib3
 
 from ..._util.threads import REMOTE_THREADS
 from ...errors import RecordError
-from ..files import FileChangedError, FileInfo, content_sample, display_name
+from ..files import FileChangedError, FileInfo, IsSame, content_sample, display_name
 from .clients import CONTENT_RANGE, FsspecClient, granted_bytes, ignores_range
 from .retry import ShortBodyError, StatusError, timeout_seconds
 
-_MOST_REDIRECTS = 10
+_MOST_REDIRECTS, _REPLICA_TRIES = 10, 8
+_LONGEST_REASON = 4096
 _BODY_STEP_BYTES = 256 << 10
 _BY_CONTENT = "content "  # starts the version of an object whose server states none
 
@@ -53,7 +56,16 @@ def _without_login(url: str) -> tuple[str, str | None]:
 
 
 def _version(headers: Mapping[str, str]) -> str:
-    return (headers.get("ETag") or headers.get("Last-Modified") or "").strip('"')
+    is_made_on_request = headers.get("Last-Modified") == headers.get("Date")
+    return (headers.get("ETag") or ("" if is_made_on_request else headers.get("Last-Modified")) or "").strip('"')
+
+
+def _refusal(response: Any) -> StatusError:
+    """With the reason that the Hub or GCS gives."""
+    reason = response.headers.get("X-Error-Message", "")
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        reason = reason or str(json.loads(response.read(_LONGEST_REASON))["error"]["message"])
+    return StatusError(response.status, response.headers, reason)
 
 
 def _read_body(response: Any, out: memoryview) -> int:
@@ -62,6 +74,19 @@ def _read_body(response: Any, out: memoryview) -> int:
     while filled < len(out) and (count := response.readinto(out[filled : filled + _BODY_STEP_BYTES])):
         filled += count
     return filled
+
+
+def _new_pool(proxy: str | None) -> urllib3.PoolManager:
+    authorities = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or None
+    options: Any = {"maxsize": REMOTE_THREADS, "ca_certs": authorities}
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    if proxy.startswith("socks"):
+        from urllib3.contrib.socks import SOCKSProxyManager  # its ImportError names the package to install
+
+        return SOCKSProxyManager(proxy, **options)
+    address, login = _without_login(proxy if "://" in proxy else f"http://{proxy}")
+    return urllib3.ProxyManager(address, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **options)
 
 
 class WebClient(FsspecClient):
@@ -76,15 +101,12 @@ class WebClient(FsspecClient):
 
     def _pool_for(self, url: str) -> urllib3.PoolManager:
         parts = urllib.parse.urlsplit(url)
-        proxy = urllib.request.getproxies().get(parts.scheme)
+        proxies = urllib.request.getproxies()
+        proxy = proxies.get(parts.scheme) or proxies.get("all")
         proxy = None if proxy is None or urllib.request.proxy_bypass(parts.netloc) else proxy
         with self._lock:
-            if proxy not in self._pools and proxy:
-                address, login = _without_login(proxy if "://" in proxy else f"http://{proxy}")
-                headers = urllib3.make_headers(proxy_basic_auth=login)
-                self._pools[proxy] = urllib3.ProxyManager(address, proxy_headers=headers, maxsize=REMOTE_THREADS)
-            elif proxy not in self._pools:
-                self._pools[proxy] = urllib3.PoolManager(maxsize=REMOTE_THREADS)
+            if proxy not in self._pools:
+                self._pools[proxy] = _new_pool(proxy)
             return self._pools[proxy]
 
     def _send(self, url: str, headers: Mapping[str, str]) -> Any:
@@ -113,20 +135,26 @@ class WebClient(FsspecClient):
         kept = self._redirects.get(path)
         url = kept or url
         for _ in range(_MOST_REDIRECTS):
-            response = self._send(url, (private if _origin(url) == origin else {}) | wanted)
+            is_home = _origin(url) == origin
+            # The Hub signs the URL that it redirects to for the range that was asked, and for all if none was.
+            is_resolving = bool(wanted) and self.KEEPS_REDIRECTS and is_home and url != kept
+            response = self._send(url, (private if is_home else {}) | ({} if is_resolving else wanted))
             try:
-                if response.status < 300:
-                    if wanted and self.KEEPS_REDIRECTS and _origin(url) != origin:
-                        self._redirects[path] = url
+                if response.status in (200, 206):  # a firewall's challenge is a 202 with no content
+                    if wanted and self.KEEPS_REDIRECTS:
+                        self._redirects[path] = kept = url
+                    if is_resolving:
+                        continue
                     yield response
                     return
+                has_expired = url == kept and response.status in (400, 401, 403, 404, 410)
+                if not (has_expired or (target := response.get_redirect_location())):
+                    raise _refusal(response)
                 response.drain_conn()
-                if url == kept and response.status in (400, 401, 403, 404, 410):
+                if has_expired:
                     self._redirects.pop(path, None)
                     url, kept = _without_login(path)[0], None
                     continue
-                if not (target := response.get_redirect_location()):
-                    raise StatusError(response.status, response.headers)
                 url = _without_login(urllib.parse.urljoin(url, target))[0]
             finally:
                 if response.length_remaining != 0:  # what is left of the body would start the next response
@@ -163,11 +191,11 @@ class _Unversioned:
 
 
 class HttpClient(WebClient):
-    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
-        super().__init__(path, options)
-        self._replicas: set[tuple[FileInfo, str]] = set()  # other versions that turned out to be the same bytes
-
     def info(self, path: str) -> FileInfo | None:
+        file = self._ask_for(path)
+        return self._ask_for(path) if file and not file.size else file  # one empty reply must not drop a shard
+
+    def _ask_for(self, path: str) -> FileInfo | None:
         if path.endswith("/"):
             return None
         try:
@@ -205,17 +233,21 @@ class HttpClient(WebClient):
             low, high = ((low + high) // 2, high) if has_byte((low + high) // 2) else (low, (low + high) // 2)
         return high
 
-    def children(self, folder: str) -> dict[str, FileInfo | None]:
-        links = self._fs.ls(f"{folder.removesuffix('/')}/", detail=False)
-        return {link: self.info(link) for link in links if "?" not in link}
+    def children(self, folder: str, prefix: str = "") -> dict[str, FileInfo | None]:
+        folder = f"{folder.removesuffix('/')}/"
+        with self._get(folder) as response:
+            targets = re.findall(r"""(?i)<a\s[^>]*?href=["']([^"']+)""", response.read().decode(errors="replace"))
+        links = {urllib.parse.urljoin(folder, html.unescape(target)) for target in targets}
+        is_inside = re.compile(rf"{re.escape(folder + prefix)}[^/?#]*/?").fullmatch
+        return {link: self.info(link) for link in links - {folder} if is_inside(link)}
 
-    def read_into(self, file: FileInfo, offset: int, out: memoryview, sample: str | None) -> int:
-        """Replicas may state different versions of one object, so another version counts only if its sample differs."""
-        for version in self.fill(file, offset, out) - {file.version, ""}:
-            if sample is not None and (file, version) not in self._replicas:
-                if content_sample(_Unversioned(self, file)) != sample:
-                    raise FileChangedError.of(file.name)
-                self._replicas.add((file, version))
+    def read_into(self, file: FileInfo, offset: int, out: memoryview, is_same: IsSame | None) -> int:
+        """Replicas may state different versions of one object. Without `is_same`, the file's own is sought."""
+        for _ in range(1 if is_same else _REPLICA_TRIES):
+            if not (others := self.fill(file, offset, out) - {file.version, ""}):
+                break
+        if is_same and not all(is_same(file._replace(version=version)) for version in others):
+            raise FileChangedError.of(file.name)
         return len(out)
 
     def upload(self, local_path: str, path: str) -> None:
