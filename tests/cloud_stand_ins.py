@@ -12,10 +12,6 @@ DATE = "Fri, 25 Dec 2026 10:00:00 GMT"
 PAGE = 2
 
 
-def version_of(data):
-    return str(zlib.crc32(data))
-
-
 class Cloud(ThreadingHTTPServer):
     """It holds the folder "data" of a bucket, container or repository."""
 
@@ -26,7 +22,7 @@ class Cloud(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.objects, self.commits, self.requests, self.injected = {}, {}, [], []
         self.fault_rate, self.faults, self.may_list, self.encoding = 0, [429, 503, "reset", "short"], True, None
-        self.payers = set()
+        self.payers, self.salt = set(), b""  # a new salt is a new version of every object
         self.random = random.Random(0)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -36,6 +32,9 @@ class Cloud(ThreadingHTTPServer):
 
     def handle_error(self, request, address):
         """Clients hang up on purpose."""
+
+    def version_of(self, data):
+        return str(zlib.crc32(self.salt + data))
 
     def folder_and_options(self, store):
         azure = f"DefaultEndpointsProtocol=http;AccountName=me;AccountKey=a2V5;BlobEndpoint={self.url}/me;"
@@ -98,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
             return {
                 "name": name,
                 "size": str(len(data)),
-                "generation": version_of(data),
+                "generation": cloud.version_of(data),
                 "contentEncoding": cloud.encoding,
             }
 
@@ -115,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(404)
         if query.get("alt") != "media":
             return self.answer(200, details(name))
-        is_same = query["ifGenerationMatch"] == version_of(cloud.objects[name])
+        is_same = query["ifGenerationMatch"] == cloud.version_of(cloud.objects[name])
         return self.send_range(cloud.objects[name]) if is_same else self.answer(412)
 
     def azure(self, path, query):
@@ -126,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(403, refusal, headers)
         if query.get("comp") == "list":
             blobs = "".join(
-                f"<Blob><Name>{name}</Name><Properties><Last-Modified>{DATE}</Last-Modified><Etag>{version_of(data)}</Etag>"
+                f"<Blob><Name>{name}</Name><Properties><Last-Modified>{DATE}</Last-Modified><Etag>{cloud.version_of(data)}</Etag>"
                 f"<Content-Length>{len(data)}</Content-Length><BlobType>BlockBlob</BlobType></Properties></Blob>"
                 for name, data in cloud.objects.items()
                 if name.startswith(query.get("prefix", ""))
@@ -137,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(200, listing.encode(), {"Content-Type": "application/xml"})
         if (data := cloud.objects.get(name)) is None:
             return self.answer(404, headers={"x-ms-error-code": "BlobNotFound"})
-        headers = {"ETag": f'"{version_of(data)}"', "Last-Modified": DATE, "x-ms-blob-type": "BlockBlob"}
+        headers = {"ETag": f'"{cloud.version_of(data)}"', "Last-Modified": DATE, "x-ms-blob-type": "BlockBlob"}
         if self.command == "HEAD":
             return self.answer(200, data, headers)
         return self.send_range(data, headers) if self.headers["If-Match"] == headers["ETag"] else self.answer(412)
@@ -151,14 +150,19 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(401)
         action, commit, name = re.search("/me/set/(\\w+)/([^/]+)/?(.*)", path).groups()
         if action == "revision":
-            commit = version_of(b"".join(cloud.objects.values()))
+            commit = cloud.version_of(b"".join(cloud.objects.values()))
             cloud.commits[commit] = dict(cloud.objects)
             return self.answer(200, {"sha": commit})
+        if action == "resolve" and self.headers["Range"]:  # the real one would sign for that range alone
+            return self.answer(400)
         if action == "resolve":
             return self.answer(302, headers={"Location": f"http://localhost:{cloud.server_port}/cdn/{commit}/{name}"})
         if name not in ("", "data"):
             return self.answer(404)
-        files = [{"type": "file", "path": own, "size": len(data)} for own, data in cloud.commits[commit].items()]
+        files = [
+            {"type": "file", "path": own, "size": len(data), "oid": f"{zlib.crc32(data):x}"}
+            for own, data in cloud.commits[commit].items()
+        ]
         entries, start = files if name else [{"type": "directory", "path": "data"}], int(query.get("cursor", 0))
         more = {"Link": f'<{cloud.url}{path}?cursor={start + PAGE}>; rel="next"'} if entries[start + PAGE :] else {}
         return self.answer(200, entries[start:][:PAGE], more)

@@ -22,7 +22,7 @@ from torchrec_io.records.feature_tables import FeatureTables
 from torchrec_io.records.index.catalog import Catalog
 from torchrec_io.records.patterns import find_shards
 
-V1, DERIVED, FORMATS = FIXTURES / "v1", FIXTURES / "derived-v1", FIXTURES / "formats-v1"
+V1, V2, DERIVED, FORMATS = FIXTURES / "v1", FIXTURES / "v2", FIXTURES / "derived-v1", FIXTURES / "formats-v1"
 pytestmark = pytest.mark.usefixtures("both_paths")
 
 
@@ -53,7 +53,9 @@ def loader_for(case):
 
 
 @pytest.mark.parametrize(
-    "case", json.loads((V1 / "loaders.json").read_text()), ids=lambda case: "+".join(case["sources"])
+    "case",
+    [case for folder in (V1, V2) for case in json.loads((folder / "loaders.json").read_text())],
+    ids=lambda case: f"{'+'.join(case['sources'])}-{case['state']['version']}",
 )
 def test_a_seed_keeps_its_order_and_a_state_its_place(case):
     loader = loader_for(case)
@@ -114,3 +116,15 @@ def test_large_packings_stay():
     }
     for name, expected in json.loads((DERIVED / "vectors.json").read_text()).items():
         assert found[name] is None or [part.tolist() for part in found[name]] == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_digest_still_tells_a_touch_from_an_edit(tmp_path, monkeypatch, kind):
+    path = shutil.copy(V1 / kind, tmp_path)
+    shutil.copy(V2 / f"{kind}.rioidx", tmp_path / f".{kind}.rioidx")
+    with monkeypatch.context() as patch:
+        for container in CONTAINERS.values():
+            patch.delattr(container, "scan")
+        dataset = rio.RecordDataset(path, ID)
+    os.utime(path, (1, 1))
+    assert ids(dataset) == list(range(40))

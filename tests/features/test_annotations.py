@@ -91,13 +91,13 @@ def test_images_with_no_objects_and_batches_as_lists(tmp_path, workers):
 def test_boxes_on_raw_pixels(tmp_path):
     features = {"pixels": rio.Raw("uint8", ("h", "w", 3)), "boxes": rio.Boxes(image="pixels")}
     path = write(
-        tmp_path / "a", [{"pixels": np.zeros((5, 7, 3), np.uint8), "boxes": torch.ones(1, 4)}], features=features
+        tmp_path / "a", [{"pixels": np.zeros((5, 7, 3), np.uint8), "boxes": torch.full((1, 4), 3.0)}], features=features
     )
     assert rio.RecordDataset(path, features, as_tuple=["boxes"])[0][0].canvas_size == (5, 7)
 
 
 def test_mistakes_are_named(tmp_path):
-    with pytest.warns(UserWarning, match="correct key="):
+    with pytest.raises(rio.FeatureError, match="Correct key="):
         read(tmp_path, [{"boxes": [1.0] * 4}], rio.Boxes())
     with pytest.raises(rio.FeatureError, match="'ymax'"):
         read(tmp_path, [dict.fromkeys(EDGES[:3], 1.0)], rio.Boxes(key=EDGES))[0]
@@ -106,15 +106,13 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(rio.FeatureError, match="leave normalized=True out"):
         read(tmp_path, [{"x": [1.0, 1, 30, 30]}], rio.Boxes(normalized=True))[0]
     with pytest.raises(ValueError, match="image="):
-        read(tmp_path, [{"x": [1.0] * 4}], rio.Boxes(image="photo"))
+        read(tmp_path, [{"x": [3.0] * 4}], rio.Boxes(image="photo"))
     with pytest.raises(rio.ImageError, match="record 0"):
         read(tmp_path, [{"x": b"no image"}], rio.Mask())[0]
-    with pytest.warns(UserWarning, match="'x' will not follow"):
-        read(tmp_path, [{"x": JPEG}], rio.Mask(), as_tuple=("image", "x"), transform=v2.RandomHorizontalFlip())
 
 
 def test_a_damaged_first_record_can_be_skipped(tmp_path):
-    dataset = read(tmp_path, [{"x": [1.0] * 4}] * 3, rio.Boxes())
+    dataset = read(tmp_path, [{"x": [3.0] * 4}] * 3, rio.Boxes())
     flip(tmp_path / "a", 50)
     stream = rio.IterableRecordDataset(tmp_path / "a", dataset.features, on_error="skip", remainder="exact")
     assert len(list(stream)) == 2

@@ -57,3 +57,10 @@ def test_mistakes_are_named(tmp_path):
         rio.Hashed(0)
     with pytest.raises(rio.FeatureError, match=r"record 0.*not bytes"):
         rio.RecordDataset(write(tmp_path / "a", [{"x": 1}]), {"x": rio.Hashed(5)})[0]
+
+
+@pytest.mark.parametrize(("text", "middle"), [(b"a\nb\rc\nd\n", "b\rc"), (b"a\r\nb\r\nd", "b"), (b"a\rb\rd\r", "b")])
+def test_a_carriage_return_ends_a_line_only_where_it_can_mean_nothing_else(tmp_path, text, middle):
+    (tmp_path / "words").write_bytes(text)
+    path = write(tmp_path / "a", [{"x": ["a", middle, "d"]}])
+    assert rio.RecordDataset(path, {"x": rio.Lookup(tmp_path / "words", shape=(3,))})[0]["x"].tolist() == [0, 1, 2]

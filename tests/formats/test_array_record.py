@@ -324,3 +324,12 @@ def test_the_commands_know_the_format(needs_c, tmp_path, capsys):
     flip(path, BLOCK + 9)
     assert main(["verify", str(path)]) == 1
     assert "(byte 65,536): a block header fails its hash" in capsys.readouterr().out
+
+
+def test_a_cut_between_chunks_counts_as_a_loss(tmp_path, caplog):
+    path = write_array_record(tmp_path / "a", numbered_payloads(range(20)))
+    for kept in (7, 0):
+        os.truncate(path, offset_of(path, kept) if kept else 64)
+        stream = rio.IterableRecordDataset(path, bytes, on_error="skip", remainder="exact")
+        assert (len(list(stream)), stream.skipped) == (kept, 1)
+    assert "No record is lost" not in caplog.text

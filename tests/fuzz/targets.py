@@ -44,7 +44,7 @@ FORMATS = [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("mxn
 FORMATS += [("chunked", compression) for compression in (None, "snappy", "gzip")]
 RECORDS = [{"a": number, "text": b"\x0a\x23\xd7\xce" * number} for number in range(4)]
 RECIPES = [recipe_of(v2.RandomResizedCrop(side)) for side in (1, 9, 40, 130)] + [recipe_of(every_operation("tensor"))]
-ORDER, IDENTITY = Order(5000, 1, True, "pad"), SourceIdentity("data", False, False)
+ORDER, IDENTITY = Order(5000, 1, True, "pad"), SourceIdentity("data", False, False, {"records": ["digest"]})
 
 
 @contextlib.contextmanager
@@ -174,7 +174,7 @@ def index(data):
 
 def state(data):
     try:
-        cursor = load_state(json.loads(data), [ORDER], [IDENTITY], None)
+        cursor = load_state(json.loads(data), [ORDER], [IDENTITY], None, 4)
     except (RecordError, json.JSONDecodeError, UnicodeDecodeError, RecursionError):
         return
     share = cursor.orders[0].share(cursor.epoch, cursor.history, Placement(1, 3))
@@ -215,7 +215,10 @@ def _jpeg_seeds():
 
 def _state_seeds():
     for order in (ORDER, ORDER._replace(block_records=7, window_records=90)):
-        yield json.dumps(save_state(Cursor(2, ((2, 10), (5, 3)), (order,)), [IDENTITY], None)).encode()
+        saved = save_state(Cursor(2, ((2, 10), (5, 3)), (order,)), [IDENTITY], None)
+        yield json.dumps(saved).encode()
+        del saved["checksum"]  # which no mutation would get past
+        yield json.dumps(saved | {"version": 1}).encode()
 
 
 with folder() as _path:

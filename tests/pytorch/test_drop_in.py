@@ -122,10 +122,13 @@ def test_each_time_that_a_record_is_selected_is_augmented_apart(photos, order, f
     assert images(stream.select([5, 2])) < images(stream.select([5, 2] * 15))
 
 
-def test_select_warns_of_a_mask_of_integers(numbered):
-    dataset = rio.RecordDataset(numbered([4]), ID)
-    with pytest.warns(UserWarning, match=r"astype\(bool\)"):
-        dataset.select(np.array([0, 1, 1, 0]))
+@pytest.mark.parametrize("kind", [np.array, list, lambda flags: torch.tensor(flags, dtype=torch.uint8)])
+def test_select_refuses_flags_that_are_integers(numbered, kind):
+    dataset, flags = rio.RecordDataset(numbered([4]), ID), kind([0, 1, 1, 0])
+    with pytest.raises(ValueError, match="flags == 1"):
+        dataset.select(flags)
+    assert ids(dataset.select(np.asarray(flags) == 1)) == [1, 2]
+    assert ids(dataset.select(slice(2)).select(flags)) == [0, 1, 1, 0]
     assert len(dataset.select([0, 1, 2, 0])) == 4 and len(dataset.select([0, 1])) == 2
 
 
@@ -195,8 +198,8 @@ def test_pad(numbered):
     assert (first.values.tolist(), second.values.tolist()) == ([[1], [1]], [[1, -1], [1, 1]])
     assert second.mask.tolist() == [[True, False], [True, True]]
     assert rio.pad([[], [2**40 + 1]]).values.tolist() == [[0], [2**40 + 1]]
-    with pytest.raises(ValueError, match="first axis alone"):
-        rio.pad([torch.ones(1, 2), torch.ones(1, 3)])
+    with pytest.raises(ValueError, match="axis 0 alone"):
+        rio.pad([torch.ones(1, 2), torch.ones(2, 3)])
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,10 @@ def test_several_features_of_any_kind(tmp_path):
     ]
     assert stream.lengths("ids").tolist() == [3, 0, 1] and rows.column("segment_ids")[1].tolist() == [1, 2, 2, 0]
     with pytest.raises(ValueError, match="does not fit the bool"):
-        rio.pack(stream, list(features), 4, eos=9)
+        rio.pack(stream, list(features), 4, eos=dict.fromkeys(features, 9))
+    for argument in ("eos", "pad_value"):
+        with pytest.raises(ValueError, match=f"{argument}=1 would go into each"):
+            rio.pack(stream, list(features), 4, **{argument: 1})
 
 
 def test_without_split_only_long_documents_are_cut(tmp_path):

@@ -1,5 +1,6 @@
 import os
 import pickle
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -197,3 +198,53 @@ def test_tfds_columns_options_and_transforms_inside_steps(tmp_path):
     options = {"iterable": False, "transform": {"steps/action": torch.neg}}
     assert rio.from_tfds(folder, "train", **options)[0]["steps"][1]["action"].tolist() == [-3, -4]
     assert rio.from_tfds(folder, "train", window=2, **options)[0]["steps"]["action"].tolist() == [[-1, -2], [-3, -4]]
+
+
+def beside_frames(tmp_path, count_of):
+    frame = encode_image(np.zeros((4, 4, 3), np.uint8))
+    records = [{"frames": [frame] * steps, "x": np.arange(count_of(steps))} for steps in (4, 6, 5)]
+    features = {"frames": rio.Image(shape=(None,)), "x": rio.Int64((None,))}
+    return rio.RecordDataset(write(tmp_path / "a", records, overwrite=True), features)
+
+
+def test_a_list_beside_frames_has_steps_if_it_keeps_step_with_them(tmp_path):
+    features = {"frame": Step("frames"), "x": Step("x")}
+    assert rio.steps(beside_frames(tmp_path, lambda steps: steps), features)[5]["x"].tolist() == 1
+    assert rio.steps(beside_frames(tmp_path, lambda steps: 2), features)[5]["x"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("count_of", [lambda steps: steps - 1, lambda steps: 2 * steps, lambda steps: min(steps, 5)])
+def test_a_list_that_nearly_keeps_step_is_refused(tmp_path, count_of):
+    episodes = beside_frames(tmp_path, count_of)
+    with pytest.raises(ValueError, match=r"Step\('x', None\)"):
+        rio.steps(episodes, {"frame": Step("frames"), "x": Step("x")})
+    assert len(rio.steps(episodes, {"frame": Step("frames"), "x": Step("x", None)})[0]["x"]) == count_of(4)
+    assert len(rio.steps(episodes, {"x": Step("x", [0])})) == sum(map(count_of, (4, 6, 5)))
+
+
+def test_a_single_offset_marks_the_steps_that_it_repeats(tmp_path):
+    episodes = rio.RecordDataset(write(tmp_path / "a", [{"x": [5, 6, 7]}]), {"x": rio.Int64((None,))})
+    steps = rio.steps(episodes, {"next": Step("x", 1), "last": Step("x", -1)}, transform={"next": torch.neg})
+    batch = steps.collate(list(steps))
+    assert (batch["next"].tolist(), batch["next_is_pad"].tolist()) == ([-6, -7, -7], [False, False, True])
+    assert batch["last_is_pad"].tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("string_bytes", [24, 6, 1])
+def test_the_rows_of_a_raw_array_are_steps(tmp_path, string_bytes):
+    values = np.arange(12, dtype="<i2").reshape(4, 3)
+    strings = [values.tobytes()[start : start + string_bytes] for start in range(0, 24, string_bytes)]
+    episodes = rio.RecordDataset(write(tmp_path / "a", [{"x": strings}] * 2), {"x": rio.Raw("int16", (None, 3))})
+    assert rio.steps(episodes, {"x": Step("x")}).column("x").tolist() == values.tolist() * 2
+
+
+def test_a_feature_of_the_whole_record_counts_for_each_step_of_a_job(tmp_path):
+    path = write(tmp_path / "a", [{"x": np.arange(3000), "goal": bytes(100_000)}])
+    episodes = rio.IterableRecordDataset(path, {"x": rio.Int64((None,)), "goal": rio.Bytes()})
+    steps = rio.steps(episodes, {"x": Step("x"), "goal": Step("goal")})
+    tracemalloc.start()
+    try:
+        assert sum(len(batch["goal"]) for batch in rio.RecordLoader(steps, 8, num_threads=1)) == 3000
+        assert tracemalloc.get_traced_memory()[1] < 100e6  # one copy for all its steps takes 300 MB
+    finally:
+        tracemalloc.stop()

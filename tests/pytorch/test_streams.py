@@ -194,7 +194,7 @@ def test_a_state_from_other_data_or_a_damaged_one_is_refused(numbered):
     for damaged in (
         {},
         None,
-        state | {"version": 2},
+        state | {"version": 3},
         state | {"epoch": -1},
         state | {"history": [[0, 1]]},
         state | {"sources": [{}]},

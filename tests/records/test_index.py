@@ -1,4 +1,5 @@
 import gzip
+import io
 import os
 import random
 import shutil
@@ -225,7 +226,7 @@ def test_the_cache_may_be_deleted_while_it_is_written(numbered, cache, monkeypat
 
 
 def test_a_full_cache_is_named_and_does_not_stop_a_writer(tmp_path, monkeypatch):
-    monkeypatch.setattr("torchrec_io.storage.cache.create", lambda *_: Path("/dev/full").open("wb"))
+    monkeypatch.setattr("torchrec_io.storage.cache.create", lambda *_: io.FileIO("/dev/full", "wb"))
     with pytest.warns(UserWarning, match="index was not kept"):
         write(tmp_path / "a", [{"id": 1}])
     with pytest.raises(OSError, match=r"no room for an index.*index_dir="):

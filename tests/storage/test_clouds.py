@@ -1,5 +1,7 @@
 """GCS, Azure and the Hub, against stand-ins. Every client is given an endpoint on loopback, and made-up credentials."""
 
+import types
+
 import fsspec.config
 import pytest
 from cloud_stand_ins import Cloud
@@ -7,8 +9,10 @@ from support import ID, ids, run
 from torch.utils.data import ConcatDataset, DataLoader
 
 import torchrec_io as rio
+from torchrec_io.formats import tfrecord
 from torchrec_io.storage.files import object_identity
-from torchrec_io.storage.remote import retry
+from torchrec_io.storage.remote import azure, choosing, retry
+from torchrec_io.storage.remote.clients import FsspecClient
 
 STORES = ["gcs", "azure", "hub"]
 
@@ -64,7 +68,6 @@ def test_statuses_are_named(cloud, store, monkeypatch):
             dataset[0]
 
 
-@pytest.mark.filterwarnings("error:Could not check")
 @pytest.mark.parametrize("store", STORES)
 def test_a_changed_object_is_an_error_or_is_read_as_it_was(cloud, store):
     cloud.may_list = False
@@ -95,3 +98,59 @@ def test_requester_pays_is_taken_from_fsspecs_configuration(cloud, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "gs", {"requester_pays": "my-project"})
     assert dataset_in(cloud, "gcs", "/part-00001")[0]["id"] == 30
     assert cloud.payers == {"my-project"}
+
+
+@pytest.mark.parametrize("store", ["gcs", "azure"])
+def test_the_same_bytes_uploaded_again_read_on(cloud, store):
+    dataset = dataset_in(cloud, store)
+    cloud.salt = b"again"
+    assert dataset.column("id").tolist() == list(range(150))
+
+
+def test_a_commit_to_the_hub_keeps_the_indexes_of_the_files_that_it_left(cloud, monkeypatch):
+    dataset_in(cloud, "hub")
+    cloud.salt = b"a new commit"
+    monkeypatch.setattr(choosing, "_clients", {})
+    monkeypatch.delattr(tfrecord, "scan")
+    assert dataset_in(cloud, "hub")[149]["id"] == 149
+
+
+@pytest.mark.parametrize(
+    ("store", "advice"), [("gcs", "'token': 'anon'"), ("azure", "'anon': True"), ("hub", "HF_TOKEN")]
+)
+def test_a_denial_gives_its_own_stores_advice(cloud, store, advice):
+    cloud.faults, cloud.fault_rate = [403], 1
+    with pytest.raises(PermissionError, match=advice):
+        dataset_in(cloud, store, "/part-00000")
+
+
+def test_a_token_that_fails_to_renew_once_is_asked_for_again(cloud, monkeypatch):
+    from gcsfs.credentials import GoogleCredentials
+    from gcsfs.retry import HttpError
+
+    dataset, failures = dataset_in(cloud, "gcs"), [HttpError({"code": 401, "message": "Invalid Credentials"})]
+
+    def renew(*_):
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(GoogleCredentials, "maybe_refresh", renew)
+    assert dataset[0]["id"] == 0
+    assert not failures
+
+
+def test_a_copy_within_azure_is_waited_for(monkeypatch):
+    statuses = ["pending", "pending", "success", "pending", "failed"]
+
+    def properties(**_):
+        return types.SimpleNamespace(copy=types.SimpleNamespace(status=statuses.pop(0), status_description=""))
+
+    client = azure.AzureClient("az://box/a", {})
+    monkeypatch.setattr(azure, "pause", lambda _: None)
+    monkeypatch.setattr(FsspecClient, "copy", lambda *_: None)
+    monkeypatch.setattr(client, "_blob", lambda _: types.SimpleNamespace(get_blob_properties=properties))
+    monkeypatch.setattr(client, "_run", lambda work, **options: work(**options))
+    client.copy("az://box/a", "az://box/b")
+    assert len(statuses) == 2
+    with pytest.raises(OSError, match="failed"):
+        client.copy("az://box/a", "az://box/b")

@@ -5,6 +5,7 @@ import signal
 import traceback
 import uuid
 
+import fsspec.config
 import pytest
 from object_store import FAULTS, Proxy, s3_client, s3_server, storage_options
 from support import ID, KINDS, ids, run, write
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import torchrec_io as rio
 from torchrec_io.cli.main import main
-from torchrec_io.storage.remote import retry
+from torchrec_io.storage.remote import choosing, retry
 
 
 @pytest.fixture(scope="module")
@@ -247,3 +248,16 @@ def test_ranks_share_the_indexing_of_a_bucket_through_an_index_dir_in_another(bu
     assert bucket.stream(index_dir=f"{bucket.s3}/indexes").num_records == 300 and bucket.proxy.bytes_served < size / 20
     with pytest.raises(rio.RecordError, match="versionId"):
         bucket.stream(f"{bucket.s3}/data/part-00000?versionId=1")
+
+
+def test_s3_is_listed_by_prefix_and_with_the_sites_settings(bucket, numbered, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"config_kwargs": {"user_agent_extra": "site"}})
+    monkeypatch.setattr(choosing, "_clients", {})
+    bucket.upload(numbered([1] * 20))
+    bucket.proxy.page_size = 1
+    for name in ("part-00003", "part-00004*"):
+        bucket.proxy.requests.clear()
+        assert len(bucket.stream(f"{bucket.s3}/data/{name}")) == 1
+        assert len(bucket.proxy.requests) < 20
+    [client] = choosing._clients.values()
+    assert client._fs.config_kwargs.keys() >= {"user_agent_extra", "retries"}

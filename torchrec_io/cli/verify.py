@@ -43,6 +43,8 @@ def _image_problems(payloads: Payloads, shard: ShardSet) -> Iterator[tuple[int, 
         try:
             if key in image_keys:
                 pillow.in_mode(pillow.open_image(value), None)
+            if image_format(value) == "JPEG":
+                pillow.check_whole(value)
         except (pillow.BadImageError, LimitError) as error:
             yield number, f"{shard.describe(number)}: {key.name!r} {error}"
 

@@ -21,8 +21,6 @@ from .image_decoders import note_bad_images
 from .parsing import ABSENT, Field, MissingFeatureError, Role, RowError, Stored
 from .raw_arrays import ListShapedRaw, RawDecoder
 
-_LARGEST_FRACTION = 2  # boxes may reach a little outside their image
-
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class IntegerBoxes(specs.Boxes):
@@ -135,9 +133,6 @@ class BoxesDecoder(Decoder):
         for row, lists in enumerate(zip(*(split(part.values, _offsets(part)) for part in own), strict=True)):
             corners = to_corners(self._rows_of_four(row, lists, own).astype(np.float64), self._spec.format)
             size = self._canvas.size(row, of_image, context)
-            if self._spec.normalized and (corners > _LARGEST_FRACTION).any():
-                problem = f"{self._keys[0]!r} has a box that reaches {np.nanmax(corners):g} times across its image"
-                raise RowError(row, problem, "If the boxes are stored in pixels, leave normalized=True out.")
             corners = corners * extent_of(size) if self._spec.normalized else corners
             boxes.append(Corners(np.ascontiguousarray(corners, np.float32), size))
         return Objects(boxes)

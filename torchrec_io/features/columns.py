@@ -162,6 +162,9 @@ class Rule(NamedTuple):
     inferred: bool = False  # no spec said whether lengths vary: stack equal ones, pad the others
     as_list: bool = False
     keeps_lists: bool = False  # a sample that is a list is one value, such as a tensor of strings
+    has_channels: bool = False  # a mask's further axes are no list of objects
+    sizes: tuple[int, ...] = ()  # the spec's shape, with -1 for a size that varies
+    seen: set[Any] | None = None  # the first shapes that were padded, which show the axis that varies
 
 
 class Rules(NamedTuple):

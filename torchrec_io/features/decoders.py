@@ -52,6 +52,7 @@ class Decoder:
     footprint = Footprint(inflates=True)
     form: str | None = None  # what its values are, where that is known before they are decoded
     is_random = needs_payloads = False
+    annotates: Any = ""  # as a Spec's
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         """Raises RowError."""
@@ -135,8 +136,9 @@ class _StoredDecoder(Decoder):
 
 
 def array_rule(spec: specs.ArraySpec, shape: tuple[Any, ...]) -> Rule:
-    axes = [axis for axis, size in enumerate((None, *shape) if spec.sequence else shape) if not isinstance(size, int)]
-    return Rule(axes[0] if len(axes) == 1 else None, spec.pad_value, spec.max_length, spec.ragged)
+    sizes = tuple(size if isinstance(size, int) else -1 for size in (None,) * spec.sequence + shape)
+    axis = sizes.index(-1) if sizes.count(-1) == 1 else None
+    return Rule(axis, spec.pad_value, spec.max_length, spec.ragged, sizes=sizes, seen=set())
 
 
 def array_form(spec: specs.NumberSpec | specs.WordSpec | specs.Raw, shape: tuple[Any, ...]) -> str:

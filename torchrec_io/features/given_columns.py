@@ -63,24 +63,12 @@ def _from_ragged(values: Array, offsets: Array, spec: Any) -> Jagged | list[Arra
     raise BadValueError(f"has values of shape {values.shape}, and its offsets do not rise from 0 to their length")
 
 
-def _from_padded(values: Array, lengths: Array, spec: Any) -> Jagged | list[Array]:
-    options = []
-    if lengths.shape == values.shape[:1] and lengths.min(initial=0) >= 0:
-        for axis in _axes_to_try(spec, values.ndim - 1):
-            moved = np.moveaxis(values, axis + 1, 1)
-            if moved.shape[1] >= lengths.max(initial=0):
-                options.append((axis, moved, np.arange(moved.shape[1]) < lengths[:, None]))
-    if not options:
-        raise BadValueError(f"has values of shape {values.shape}, which its {lengths.size} lengths do not fit")
-    if len(options) > 1:  # the padded axis is the one along which the lengths cut off nothing but padding
-        options = [option for option in options if _is_uniform(option[1][~option[2]])] or options
-    axis, moved, is_real = options[0]
-    return _jagged(moved[is_real], offsets_of(lengths), axis)
-
-
-def _is_uniform(values: Array) -> bool:
-    flat = values.ravel()
-    return bool(((flat == flat[:1]) | (flat != flat)).all())
+def _from_padded(values: Array, lengths: Array, axis: int) -> Jagged | list[Array]:
+    if lengths.shape == values.shape[:1] and axis + 1 < values.ndim:
+        moved = np.moveaxis(values, axis + 1, 1)
+        if 0 <= lengths.min(initial=0) <= lengths.max(initial=0) <= moved.shape[1]:
+            return _jagged(moved[np.arange(moved.shape[1]) < lengths[:, None]], offsets_of(lengths), axis)
+    raise BadValueError(f"has values of shape {values.shape}, which its {lengths.size} lengths do not fit")
 
 
 def _plain(column: Any, spec: Any) -> Any:
@@ -88,7 +76,9 @@ def _plain(column: Any, spec: Any) -> Any:
     if fields == ("values", "offsets"):
         return _from_ragged(as_array(column.values), as_array(column.offsets), spec)
     if fields == ("values", "lengths"):
-        return _from_padded(as_array(column.values), as_array(column.lengths), spec)
+        return _from_padded(
+            as_array(column.values), as_array(column.lengths), getattr(column, "axis", 0) or _spec_axis(spec) or 0
+        )
     if is_arrow(column, "Array", "ChunkedArray"):
         return column
     if isinstance(column, str | bytes) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:

@@ -28,7 +28,7 @@ from .parsing import (
     missing_error,
     row_error,
 )
-from .specs import Annotation, TensorProto
+from .specs import TensorProto
 
 
 def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:
@@ -107,7 +107,7 @@ class SpecSchema(Schema):
         self._settings, decoders = (dict(specs), dict(fused)), self._decoders.values()
         self._parser = Parser([field for decoder in decoders for field in decoder.fields])
         rules = {path: decoder.rule for path, decoder in self._decoders.items()}
-        self.rules = Rules(rules, has_annotations=any(isinstance(spec, Annotation) for spec in specs.values()))
+        self.rules = Rules(rules, has_annotations=any(spec.annotates for spec in specs.values()))
         self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
         self.footprint = Footprint.of_all(decoder.footprint for decoder in decoders)
         self.is_random = any(decoder.is_random for decoder in decoders)

@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar
 
 from ..payloads.dtypes import DType, dtype_name
+from ..storage.files import public_url
 from .words import Words, vocabulary_of
 
 BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH", "YXYX")
@@ -25,6 +26,14 @@ class _Unset(enum.Enum):
 NO_DEFAULT: Any = _Unset.NO_DEFAULT
 
 
+class Unstated(str):
+    """An argument's default. It is judged against the data, where the same value would be believed."""
+
+
+def _brief(vocabulary: object) -> str:
+    return reprlib.repr(public_url(vocabulary) if isinstance(vocabulary, str) else vocabulary)
+
+
 @dataclass(frozen=True, repr=False)
 class Spec:
     """The base of all specs, each of which says how one feature is read and written. It is for type checks, not for
@@ -35,13 +44,15 @@ class Spec:
         True
     """
 
+    annotates: ClassVar[str] = ""  # what moves with an image: "mask", "boxes", or TFDS's boxes as "fractions"
+
     def __repr__(self) -> str:
         given = [
             (field, getattr(self, field.name))
             for field in sorted(fields(self), key=lambda field: field.kw_only is True)
             if field.init
         ]
-        texts = [(field, reprlib.repr(value) if field.name == "vocabulary" else repr(value)) for field, value in given]
+        texts = [(field, _brief(value) if field.name == "vocabulary" else repr(value)) for field, value in given]
         changed = [f"{field.name}={text}" for field, text in texts if text != repr(field.default)]
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -290,12 +301,13 @@ def _bucket_count(name: str, count: int) -> int:
 class Image(StoredSpec):
     """A JPEG, PNG, WebP, BMP, GIF, TIFF or JPEG 2000 file as a uint8 CHW `tv_tensors.Image`, or as a PIL image.
 
-    The format is told from the bytes. Of a GIF or TIFF it gives the first frame. EXIF rotation is ignored, as in
-    TensorFlow.
+    The format is told from the bytes. EXIF rotation is ignored, as in TensorFlow.
 
     Args:
         mode: "RGB", "L" or "RGBA", which keep the high byte of 16 bits. `None` keeps the stored channels, palette
-            indexes and type of number, and is the only mode for floats, signed and 32-bit values.
+            indexes and type of number, and is the only mode for floats, signed and 32-bit values. Where it is not
+            given, deep scans and drawings in the alpha channel are refused.
+        first_frame: Whether the first page of a TIFF stack or frame of an animation is enough. Else they are refused.
         output: "tensor", or "pil" for timm's and torchvision's v1 transforms.
         fuse: False runs its transform in Python, as written.
         shape: `(None,)` is a list of frames, each a file of its own.
@@ -308,8 +320,9 @@ class Image(StoredSpec):
         torch.Size([1, 48, 64])
     """
 
-    mode: str | None = "RGB"
+    mode: str | None = Unstated("RGB")
     _: KW_ONLY
+    first_frame: bool = False
     output: str = "tensor"
     fuse: bool = True
     shape: tuple[int | None, ...] = ()
@@ -329,6 +342,7 @@ class Annotation(Spec):
 
     key: str | Sequence[str] | None = None
     image: str = "image"
+    optional: bool = False
 
     def keys(self, name: str) -> tuple[str, ...]:
         keys: Any = name if self.key is None else self.key
@@ -344,12 +358,14 @@ class Mask(Annotation):
     Args:
         key: The stored name, if it differs from the sample's. It holds a PNG, or another image file.
         shape: `(None,)` stacks one mask for each object. These batch as a list.
-        image: The feature whose size an empty stack has.
+        image: The feature that it lies on, and whose size an empty stack has.
+        optional: Whether a stack's key may be absent from all records. Else that is taken for a misspelling.
 
     Example:
         >>> features = {"image": rio.Image(), "mask": rio.Mask(key="image/segmentation/class/encoded")}
     """
 
+    annotates = "mask"
     shape: tuple[int | None, ...] = ()
 
     def __post_init__(self) -> None:
@@ -365,20 +381,25 @@ class Boxes(Annotation):
 
     Args:
         key: One stored list with four numbers for each box, or four lists, in the order of `format`.
-        format: How they are stored: "XYXY", "XYWH", "CXCYWH", or TFDS's "YXYX".
-        normalized: Whether they are stored as fractions of the image's size.
+        format: How they are stored: "XYXY", "XYWH", "CXCYWH", or TFDS's "YXYX". Where it is not given, boxes that end
+            before they start are refused.
+        normalized: Whether they are stored as fractions of the image's size. Where it is not given they are pixels,
+            and are refused if they look like fractions.
         image: The feature that they lie on.
+        optional: Whether the key may be absent from all records. Else that is taken for a misspelling.
 
     Example:
         >>> edges = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
         >>> features = {"image": rio.Image(key="image/encoded"), "boxes": rio.Boxes(key=edges, normalized=True)}
     """
 
-    format: str = "XYXY"
-    normalized: bool = False
+    annotates = "boxes"
+    format: str = Unstated("XYXY")
+    normalized: bool | None = None
 
     def __post_init__(self) -> None:
-        self._set("format", str(getattr(self.format, "value", self.format)).upper())
+        if not isinstance(self.format, Unstated):
+            self._set("format", str(getattr(self.format, "value", self.format)).upper())
         self._require("format", BOX_FORMATS)
         self._set("key", tuple(self.key) if isinstance(self.key, list) else self.key)
         keys = self.keys("")

@@ -59,7 +59,8 @@ def _lines_of(path: str | os.PathLike[str]) -> list[str]:
     text = read(store.open(file)).decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise ValueError(f"{file.name} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n").split("\n")
+    ending = "\n" if "\n" in text else "\r"  # beside line feeds, TensorFlow takes a lone CR for part of a word
+    lines = text.replace("\r\n", "\n").rstrip("\r\n").split(ending)
     if "" in lines:
         raise ValueError(f"Line {lines.index('') + 1} of {file.name} is empty. Remove it, or give the words as a list.")
     return lines

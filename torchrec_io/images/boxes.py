@@ -6,6 +6,8 @@ import numpy as np
 
 from .._util.arrays import Array
 
+LARGEST_FRACTION = 1.5  # boxes may reach a little outside their image
+SHARE_OF_BAD_BOXES = 0.2  # that real annotations may have
 _SWAPPED = [1, 0, 3, 2]
 
 

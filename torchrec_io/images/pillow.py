@@ -132,12 +132,29 @@ def open_image(data: Buffer) -> Image:
         image: Any = _open_jpeg2000(data) if kind == "JPEG2000" else _open_with_plugin(kind, data)
     IMAGE_PIXELS.check(image.width * image.height, f"an image of {image.width}×{image.height}")
     if kind == "JPEG":
+        image.stored_jpeg = data
         image.decodermaxblock = len(data)  # one call decodes it, so the GIL is taken back once
         jpeg_checks.check_scans(data)
         if not jpeg_checks.can_hold(data, image.width * image.height):
             size = f"{image.width}×{image.height}"
             raise BadImageError(f"is a damaged image (it states {size}, which {len(data):,} bytes cannot hold)")
     return image
+
+
+def check_whole(data: bytes) -> None:
+    """For a JPEG. It takes decoding it twice."""
+    with decoding():
+        if len({_open_with_plugin("JPEG", own).tobytes() for own in (data, jpeg_checks.with_filler(data))}) > 1:
+            raise ValueError("its data ends before its pixels do")
+
+
+def _load(image: Any) -> None:
+    image.load()
+    if data := vars(image).pop("stored_jpeg", None):
+        last_pixel = np.ravel(image.getpixel((image.width - 1, image.height - 1)))[:3]
+        is_made_up = set(last_pixel.tolist()) <= {127, 128}  # libjpeg's gray
+        if is_made_up or ("progressive" in image.info and jpeg_checks.lacks_scans(data, image.layers)):
+            check_whole(data)
 
 
 def in_mode(image: Image, mode: str | None) -> Image:
@@ -147,7 +164,7 @@ def in_mode(image: Image, mode: str | None) -> Image:
     if mode is not None and (kind != "uint" or bits > 16):
         raise UnfitImageError(f"holds {kind}{bits} values, which mode {mode!r} cannot. Pass mode=None")
     with decoding(image):
-        image.load()
+        _load(image)
         if mode is not None and image.mode.startswith("I"):  # Pillow would clip it; TensorFlow keeps the high byte
             low_bits = bits - 8 if image.format == "TIFF" else 8
             image = fromarray((np.asarray(image) >> low_bits).astype(np.uint8))
@@ -187,7 +204,7 @@ def _decoded_in_place(image: Image) -> Array | None:
     with decoding(image):
         pixels = np.zeros((image.height, image.width, 4), np.uint8)
         image.im = memory = frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
-        image.load()
+        _load(image)
     return pixels[..., :3] if image.im is memory else None
 
 

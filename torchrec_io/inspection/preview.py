@@ -89,7 +89,8 @@ def _rows_of_batch(batch: Any) -> list[dict[str, Any]]:
     size = next((len(column) for column in columns.values() if _axes(column)), None)
     for name, column in columns.items():
         if hasattr(column, "lengths"):
-            columns[name] = [row[:length] for row, length in zip(column.values, column.lengths, strict=True)]
+            pairs = zip(column.values, column.lengths.tolist(), strict=True)
+            columns[name] = [row.narrow(column.axis, 0, length) for row, length in pairs]
         elif type(column).__name__ == "Mask":
             columns[name] = [row.as_subclass(type(column)) for row in column]
         elif isinstance(column, list) and all(_axes(view) == 4 and size in (None, len(view)) for view in column):

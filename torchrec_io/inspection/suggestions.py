@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..features import specs
+from ..images.boxes import SHARE_OF_BAD_BOXES
 from ..images.layouts import PixelLayout
 from ..payloads.stored import Kind
 from .survey import BOX_LIST, FeatureSurvey, Survey
@@ -15,7 +16,6 @@ from .survey import BOX_LIST, FeatureSurvey, Survey
 _MASK_NAME = re.compile(r"mask|(^|[/_.])seg|annotation|label|semantic|instance|trimap|(^|[/_.])gt($|[/_.])", re.I)
 _PICTURE_NAME = re.compile("im(a)?g", re.IGNORECASE)
 _EDGE = re.compile(r"(.*?)x(_?)min(s?)", re.DOTALL)
-_LARGEST_FRACTION = 1.5
 _LEAST_ARRAY_BYTES = 16  # shorter text may fit a stored shape by chance
 _PALETTES = {PixelLayout.PALETTE, PixelLayout.PALETTE_ALPHA}
 _ONE_NUMBER = {PixelLayout.GRAY, PixelLayout.DEEP_GRAY, *_PALETTES}
@@ -32,7 +32,7 @@ def _image_suggestion(feature: FeatureSurvey, options: dict[str, Any], saw_all: 
     if PixelLayout.UNSUPPORTED in layouts:
         return Suggestion(specs.Bytes(**options), "image files that Image cannot decode whole")
     if PixelLayout.FRAMES in layouts:
-        return Suggestion(specs.Bytes(**options), "image files with several frames; Image gives the first alone")
+        return Suggestion(specs.Bytes(**options), "image files with several frames; Image(first_frame=True) gives one")
     has_steps = feature.key.sequence or name.startswith("steps/")
     is_stack = options["shape"] != ()
     if layouts and layouts <= _ONE_NUMBER and _MASK_NAME.search(name) and not has_steps and feature.sizes_agree:
@@ -56,14 +56,16 @@ def _strings_suggestion(feature: FeatureSurvey, options: dict[str, Any], saw_all
         return _image_suggestion(feature, options, saw_all)
     if types == {"tensor"}:
         return Suggestion(specs.TensorProto(**options))
+    if types - {"empty"} == {"file"}:
+        return Suggestion(specs.Bytes(**options), f"{' or '.join(sorted(feature.contents))}: decode it in a transform")
     is_text = bool(types) and types <= {"text", "empty"}
     are_single_bytes = feature.sizes.fixed == 1 and feature.lengths.high > 1
     is_one_array = (are_single_bytes or options["shape"] == ()) and "default" not in options and not feature.nulls
     size = feature.lengths if are_single_bytes else feature.sizes
     is_shaped = is_one_array and feature.arrays.has_stored_shape and size.high >= _LEAST_ARRAY_BYTES
-    if is_text and not is_shaped:
+    if is_text and (feature.are_base64 or not is_shaped):
         return Suggestion(specs.Text(**options))
-    is_plain = types <= {"binary", "text", "empty"} or feature.arrays.has_stored_shape
+    is_plain = types <= {"binary", "text", "empty", "file"} or feature.arrays.has_stored_shape
     guess = feature.arrays.guess(size.fixed) if is_one_array and is_plain else None
     if are_single_bytes and is_one_array and not feature.arrays.has_stored_shape:
         guess = "uint8", (size.fixed,)
@@ -126,14 +128,15 @@ def _box_suggestions(survey: Survey, found: dict[str, Suggestion], picture: str)
 
 
 def _are_fractions(features: list[FeatureSurvey]) -> bool:
-    return all(feature.kinds == {Kind.FLOAT} and feature.values.high <= _LARGEST_FRACTION for feature in features)
+    return all(own.kinds == {Kind.FLOAT} and 2 * own.with_fractions > own.with_numbers for own in features)
 
 
 def _flat_boxes(feature: FeatureSurvey, plain: Suggestion, picture: str) -> Suggestion:
     """Nothing stores their order. Boxes is only offered where it would change the numbers by a guess."""
     normalized = _are_fractions([feature])
     is_like_tfds = normalized and feature.key.name.endswith("bbox")
-    format = "XYWH" if not feature.are_corners else "YXYX" if is_like_tfds else "XYXY"
+    holds_sizes = feature.inverted > SHARE_OF_BAD_BOXES * feature.with_numbers
+    format = "XYWH" if holds_sizes else "YXYX" if is_like_tfds else "XYXY"
     boxes = specs.Boxes(image=picture, format=format, normalized=normalized)
     if format == "XYXY" and not normalized and feature.values.high < 2**24:
         return Suggestion(boxes, "a guess: stored as left, top, right and bottom")

@@ -15,6 +15,7 @@ from ..errors import CorruptRecordError, FeatureError, LimitError
 from ..features import specs
 from ..features.parsing import features_of
 from ..formats.sniffing import image_format
+from ..images.boxes import LARGEST_FRACTION
 from ..images.layouts import PixelLayout, image_facts
 from ..payloads.dtypes import name_of
 from ..payloads.messages import BadPayloadError
@@ -26,7 +27,20 @@ from .array_guesses import ArrayEvidence
 
 BOX_LIST = re.compile(r"box(es)?$", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\0-\x08\x0b\x0e-\x1a\x1c-\x1f]")
-_SEARCHED_FOR_KIND = 10_000
+SEARCHED_RECORDS = 10_000
+_BASE64 = re.compile(rb"(?=.{16})(?!(.)\1*\Z)[\w+/\r\n-]+=*\s*", re.DOTALL)
+# Files that would pass for an array's bytes.
+_FILES = {
+    "NumPy": rb"\x93NUMPY",
+    "audio": rb"RIFF....WAVE|fLaC|OggS|ID3[\x02-\x04]|FORM....AIF",
+    "video": rb"....ftyp|\x1a\x45\xdf\xa3|RIFF....AVI ",
+    "compressed": rb"PK\x03\x04|\x1f\x8b\x08|\x28\xb5\x2f\xfd",
+    "pickle": rb"\x80[\x02-\x05].*\.\Z",
+    "scan": rb".{128}DICM|.{344}n\+1\0",
+    "HDF5": rb"\x89HDF",
+    "PDF": rb"%PDF-",
+}
+_FILE = re.compile(b"|".join(b"(?P<%s>%s)" % (kind.encode(), start) for kind, start in _FILES.items()), re.DOTALL)
 
 
 def records_of(shards: ShardSet, numbers: range | Array) -> Iterator[tuple[int, memoryview, Mapping[Key, Any] | None]]:
@@ -48,7 +62,7 @@ def records_of(shards: ShardSet, numbers: range | Array) -> Iterator[tuple[int, 
 def first_kind(shards: ShardSet, numbers: range | Array, name: str) -> specs.Spec:
     """A spec that reads a feature as stored, with an empty list where a record lacks it."""
     holdings = ""
-    for number, _, features in records_of(shards, numbers[:_SEARCHED_FOR_KIND]):
+    for number, _, features in records_of(shards, numbers[:SEARCHED_RECORDS]):
         holdings = holdings or f"{shards.describe(number)}: {describe_record(features or {})}"
         for key in (Key(name), Key(name, True)):
             stored = (features or {}).get(key)
@@ -73,6 +87,8 @@ def content_of(value: bytes) -> str:
             return f"{name_of(tensor) if isinstance(tensor, np.ndarray) else 'string'} tensor"
         except (BadPayloadError, LimitError):
             pass
+    if file := _FILE.match(value):
+        return f"{file.lastgroup} file"
     try:
         return "binary" if _CONTROL.search(value) else "text" if value.decode() else "empty"
     except UnicodeDecodeError:
@@ -112,7 +128,10 @@ class FeatureSurvey:
     sizes_agree: bool = True  # of the images within each record
     is_float64: bool = False
     are_rows_of_four: bool = True
-    are_corners: bool = True  # each such row's second half is no less than its first
+    inverted: int = 0  # the records in which such a row's second half is less than its first
+    with_numbers: int = 0
+    with_fractions: int = 0
+    are_base64: bool = True
 
     def __post_init__(self) -> None:
         self.arrays = ArrayEvidence(self.key.name)
@@ -141,19 +160,23 @@ class FeatureSurvey:
         listed = values.tolist() if len(values) < 8 else _extremes(values)
         if finite := list(filter(math.isfinite, listed)):
             self.values.add(min(finite), max(finite))
+            self.with_numbers += 1
+            self.with_fractions += max(finite) <= LARGEST_FRACTION
         self.is_float64 |= values.dtype == np.float64
         self.are_rows_of_four &= len(values) % 4 == 0
         if self._is_named_like_boxes and self.are_rows_of_four:
             rows = values.reshape(-1, 4)
-            self.are_corners &= bool((rows[:, 2:] >= rows[:, :2]).all())
+            self.inverted += bool((rows[:, 2:] < rows[:, :2]).any())
 
     def _add_strings(self, values: list[bytes], features: Mapping[Key, Any]) -> None:
         if values:
             self.sizes.add(min(map(len, values)), max(map(len, values)))
         if len(values) > 1 and set(map(len, values)) == {1}:
             self.contents.update(map(content_of, set(values)))
+            self.are_base64 = False
             self.arrays.add(b"".join(values), features)
             return
+        self.are_base64 = self.are_base64 and all(map(_BASE64.fullmatch, values))
         contents = list(map(content_of, values))
         self.contents.update(contents)
         if len(values) < 2:

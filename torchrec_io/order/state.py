@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import RecordError
-from .shares import History, Order
+from .shares import History, Order, records_seen
 
-_FORMAT, _VERSION = "torchrec_io.loader_state", 1
+_FORMAT, _VERSION = "torchrec_io.loader_state", 2
+_CHECKED_FIELDS = ("format", "version", "epoch", "history", "sources", "mix", "stream", "done", "place")
+_DAMAGED = "This state is damaged: {}. Use an earlier checkpoint."
 _LARGEST_WORLD, _LARGEST_COUNT, _LONGEST_HISTORY = 1 << 20, 1 << 48, 10_000
 
 
@@ -37,12 +41,14 @@ class SourceIdentity(NamedTuple):
     fingerprint: str
     order_was_chosen: bool
     window_was_chosen: bool
+    marks: Mapping[str, list[str]]  # as `Records.marks` gives them
 
 
 def _source_fields(order: Order, identity: SourceIdentity) -> dict[str, Any]:
     return {
         "records": order.size,
         "data": identity.fingerprint,
+        "marks": dict(identity.marks),
         "seed": order.seed,
         "shuffle": order.shuffle,
         "remainder": order.remainder,
@@ -52,8 +58,22 @@ def _source_fields(order: Order, identity: SourceIdentity) -> dict[str, Any]:
     }
 
 
+def _checksum(state: Mapping[str, Any]) -> str:
+    fields = json.dumps({name: state[name] for name in _CHECKED_FIELDS if name in state}, sort_keys=True, default=dict)
+    return hashlib.sha256(fields.encode()).hexdigest()[:16]
+
+
+def with_checksum(state: dict[str, Any]) -> dict[str, Any]:
+    return state | {"checksum": _checksum(state)}
+
+
+def check_checksum(state: Mapping[str, Any], version: Any) -> None:
+    if (version != 1 or "checksum" in state) and state.get("checksum") != _checksum(state):
+        raise StateError(_DAMAGED.format("it fails its checksum"))
+
+
 def save_state(cursor: Cursor, identities: Sequence[SourceIdentity], mix: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {
+    state = {
         "format": _FORMAT,
         "version": _VERSION,
         "epoch": cursor.epoch,
@@ -61,6 +81,7 @@ def save_state(cursor: Cursor, identities: Sequence[SourceIdentity], mix: Mappin
         "sources": [_source_fields(*pair) for pair in zip(cursor.orders, identities, strict=True)],
         "mix": mix and dict(mix),
     }
+    return with_checksum(state)
 
 
 def _whole(value: Any, lowest: int, highest: int) -> int:
@@ -82,6 +103,9 @@ def _load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity
         raise _refusal(f"for other data: {saved['records']!r} records, and these files have {order.size}")
     if saved["data"] != identity.fingerprint:
         raise _refusal("for other data: other files, the same files in another order, or another selection")
+    for subject, marks in saved.get("marks", {}).items():
+        if marks and identity.marks.get(subject) and set(marks).isdisjoint(identity.marks[subject]):
+            raise _refusal(f"for other data: the same shards, with other {subject}")
     for setting in ("seed", "shuffle", "remainder", *["order"] * identity.order_was_chosen):
         if saved[setting] != ours[setting]:
             raise _refusal(f"with {setting}={saved[setting]!r}, and this stream has {setting}={ours[setting]!r}")
@@ -93,30 +117,40 @@ def _load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity
     return order._replace(block_records=block, window_records=window)
 
 
+def _check_position(cursor: Cursor, mix: Mapping[str, Any] | None, batch_size: int) -> None:
+    """For version 1, which has no checksum. Under block order it counts a short last batch in full."""
+    size, slack = mix["epoch_size"] if mix else cursor.orders[0].size, 0
+    if size is not None and cursor.history and any(order.block_records for order in cursor.orders):
+        slack = max(size, batch_size * sum(world_size for world_size, _ in cursor.history)) + cursor.history[-1][0]
+    if size is not None and records_seen(cursor.history) > size + slack:
+        raise StateError(_DAMAGED.format(f"its position is past the {size:,} samples of an epoch"))
+
+
 def load_state(
-    state: Any, orders: Sequence[Order], identities: Sequence[SourceIdentity], mix: Mapping[str, Any] | None
+    state: Any,
+    orders: Sequence[Order],
+    identities: Sequence[SourceIdentity],
+    mix: Mapping[str, Any] | None,
+    batch_size: int,
 ) -> Cursor:
     if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
         raise StateError("This is not a RecordLoader's state. Pass what RecordLoader.state_dict() returned.")
-    if state.get("version") != _VERSION:
-        raise StateError(
-            f"This state has version {state.get('version')!r}, from a newer torchrec_io. Upgrade to load it."
-        )
+    if (version := state.get("version")) not in (1, _VERSION):
+        raise StateError(f"This state has version {version!r}, from a newer torchrec_io. Upgrade to load it.")
     try:
+        check_checksum(state, version)
         if state["mix"] != mix or len(state["sources"]) != len(orders):
             raise _refusal(f"for another mix: {state['mix']!r}, and this stream has {mix!r}")
         _whole(len(state["history"]), 0, _LONGEST_HISTORY)
-        return Cursor(
-            _whole(state["epoch"], 0, 1 << 62),
-            tuple(
-                (_whole(world, 1, _LARGEST_WORLD), _whole(taken, 1, _LARGEST_COUNT))
-                for world, taken in state["history"]
-            ),
-            tuple(map(_load_order, state["sources"], orders, identities)),
-        )
+        history = [
+            (_whole(world, 1, _LARGEST_WORLD), _whole(taken, 1, _LARGEST_COUNT)) for world, taken in state["history"]
+        ]
+        saved_orders = tuple(map(_load_order, state["sources"], orders, identities))
+        cursor = Cursor(_whole(state["epoch"], 0, 1 << 62), tuple(history), saved_orders)
     except StateError:
         raise
-    except (KeyError, TypeError, ValueError):
-        raise StateError(
-            "This state is damaged: a field is missing or out of range. Use an earlier checkpoint."
-        ) from None
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise StateError(_DAMAGED.format("a field is missing or out of range")) from None
+    if version == 1:
+        _check_position(cursor, mix, batch_size)
+    return cursor

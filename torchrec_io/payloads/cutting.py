@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array, Buffer, offsets_of
+from .._util.arrays import Array, Buffer, offsets_of, runs_of
 from ..errors import plural
 from ..formats.container import Content
 from .messages import BadPayloadError
@@ -25,6 +25,7 @@ class Cut(NamedTuple):
     unit: int = 0  # the values of a step; 0 keeps an ordinary feature whole
     is_optional: bool = False  # where it is absent, it has no steps
     lengths: str | None = None  # a feature that says how many units each step has
+    row_bytes: int = 0  # of each step, where the strings are an array's bytes
 
     @property
     def has_steps(self) -> bool:
@@ -85,6 +86,19 @@ def _value_edges(data: memoryview, start: int, stop: int, kind: Kind) -> Array:
     return edges
 
 
+def _rows(data: memoryview, place: tuple[int, int], cut: Cut) -> Array:
+    strings = np.array(list(_fields(data, *_only_field(data, *place, _FIRST))), np.int64).reshape(-1, 3)
+    starts, sizes = strings[:, 1], strings[:, 2] - strings[:, 1]
+    if (strings[:, 0] != _FIRST).any() or (len(sizes) > 1 and cut.row_bytes > 1 and (sizes == 1).all()):
+        raise _UnusualError
+    if (sizes % cut.row_bytes).any():
+        problem = f"{cut.key.name!r} has {sizes.sum():,} bytes, which do not fall into steps of {cut.row_bytes:,}"
+        raise BadPayloadError(f"{problem}. Correct its shape")
+    counts = sizes // cut.row_bytes
+    rows = starts.repeat(counts) + runs_of(np.zeros_like(counts), counts) * cut.row_bytes
+    return np.stack([rows, rows + cut.row_bytes], axis=1)
+
+
 def _pieces(data: memoryview, places: Mapping[Key, tuple[int, int]], cut: Cut) -> Array:
     if cut.key not in places:
         if cut.has_steps and not cut.is_optional:
@@ -99,6 +113,8 @@ def _pieces(data: memoryview, places: Mapping[Key, tuple[int, int]], cut: Cut) -
         return steps[:, 1:]
     if not cut.unit:
         return np.array([places[cut.key]])
+    if cut.row_bytes:
+        return _rows(data, places[cut.key], cut)
     edges = _value_edges(data, *places[cut.key], cut.kind)
     count = len(edges) - 1
     if cut.lengths is None:
@@ -142,6 +158,8 @@ def _rewritten(features: Mapping[Key, Any], cuts: Sequence[Cut]) -> bytes:
     maps = []
     for key in features.keys() & {key for cut in cuts for key in (cut.key, Key(cut.lengths or ""))}:
         stored = features[key]
+        if isinstance(stored, list) and any(cut.row_bytes and cut.key == key for cut in cuts):
+            stored = [b"".join(stored)]
         value = b"".join(_field(_FIRST, _as_feature(step)) for step in stored) if key.sequence else _as_feature(stored)
         entry = _field(_FIRST, key.name.encode(errors="surrogateescape")) + _field(_SECOND, value)
         maps.append(_field(_SECOND if key.sequence else _FIRST, _field(_FIRST, entry)))
@@ -163,7 +181,7 @@ def cut_up(payload: memoryview, content: int, cuts: Sequence[Cut]) -> tuple[Buff
 
 def headers_for(cut: Cut, name: str, sizes: Array) -> Array:
     """For each piece, the bytes that make it an Example with the ordinary feature `name`."""
-    inner = [] if not cut.unit else [cut.kind << 3 | 2] + [_FIRST] * (cut.kind != Kind.BYTES)
+    inner = [] if not cut.unit else [cut.kind << 3 | 2] + [_FIRST] * (cut.kind != Kind.BYTES or cut.row_bytes > 0)
     key = _field(_FIRST, name.encode(errors="surrogateescape"))
     openings = [bytes([_FIRST]), bytes([_FIRST]), key + bytes([_SECOND]), *(bytes([tag]) for tag in inner)]
     template = b"".join(opening + b"\x80" * (_LENGTH_BYTES - 1) + b"\0" for opening in openings)

@@ -56,9 +56,9 @@ class Plan:
     def save(self, cursor: Cursor) -> dict[str, Any]:
         return save_state(cursor, [source.identity for source in self.sources], self._mix_settings)
 
-    def load(self, state: Any) -> Cursor:
+    def load(self, state: Any, batch_size: int = 1) -> Cursor:
         identities = [source.identity for source in self.sources]
-        return load_state(state, self.start(0).orders, identities, self._mix_settings)
+        return load_state(state, self.start(0).orders, identities, self._mix_settings, batch_size)
 
     def length(self, cursor: Cursor, placement: Placement) -> int | None:
         """The rank's positions in the rest of the epoch. None if there is no end."""

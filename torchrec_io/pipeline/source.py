@@ -85,7 +85,8 @@ class Source:
     @functools.cached_property
     def identity(self) -> SourceIdentity:
         fingerprint = f"{self.records.fingerprint()}/{self.selection.fingerprint()}"
-        return SourceIdentity(fingerprint, self.options.order != "auto", self.options.shuffle_window is not None)
+        chosen = self.options.order != "auto", self.options.shuffle_window is not None
+        return SourceIdentity(fingerprint, *chosen, self.records.marks())
 
     @functools.cached_property
     def block_selection(self) -> Selection:

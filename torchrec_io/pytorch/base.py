@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from .._util.arrays import Array, offsets_of
 from .._util.arrow_extra import require_pyarrow
-from ..errors import CorruptRecordError, FeatureError, plural, printable
-from ..features.annotations import IntegerBoxes
+from ..errors import plural, printable
 from ..features.columns import FeaturePath, Rules
 from ..features.schema import Schema
-from ..features.specs import Boxes, Int64, Mask
-from ..inspection.survey import first_kind
+from ..features.specs import TensorProto
+from ..inspection.judging import judged
 from ..pipeline.derived.common import DerivedRecords
 from ..pipeline.source import Source
 from ..records.patterns import Paths
 from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
+from ..records.snapshots import refuse_unless_one_tensor_each
 from ..storage.files import public_url
 from ..tfds.description import Leaf
 from .argument_types import Features, RecordChoice, SampleTransform
@@ -77,9 +76,11 @@ class DatasetBase(Collating, HasEpochStates):
     ) -> None:
         if not isinstance(paths, ShardSet):
             paths = ShardSet.open(paths, hide_bookkeeping=not callable(features), **options)
+        if isinstance(features, TensorProto):
+            refuse_unless_one_tensor_each(paths)
         self._shard_set = paths
         records = ShardRecords(paths)
-        self._work = Work(records, features, transform, as_tuple, seeded, _fitted(specs_in(features), paths))
+        self._work = Work(records, features, transform, as_tuple, seeded, judged(specs_in(features), paths))
         self._source = self._work.applied_to(Source(records, Selection(range(len(records))), Schema()))
 
     def __repr__(self) -> str:
@@ -247,23 +248,3 @@ def _keeps_its_own(dataset: DatasetBase, caller: FrameType) -> bool:
         return False
     methods = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__", "__iter__", "collate"))
     return any(not method.__module__.startswith((__package__, "torch.")) for method in methods if method)
-
-
-def _fitted(specs: Mapping[FeaturePath, Any], shards: ShardSet) -> dict[FeaturePath, Any]:
-    """Records with no objects may lack an annotation, so a misspelt key has to be caught here."""
-    fitted = dict(specs)
-    for path, spec in specs.items():
-        if not (isinstance(spec, Boxes) or (isinstance(spec, Mask) and spec.shape)):
-            continue
-        try:
-            stored = first_kind(shards, range(shards.num_records), spec.keys("/".join(path))[0])
-        except CorruptRecordError:
-            continue  # reading reports it, or skips it
-        except FeatureError as error:
-            holdings = str(error).partition("\n")[2]
-            problem = f"None of the first records has the key of {'/'.join(path)!r}, so they have no objects."
-            warnings.warn(f"{problem} If they should, correct key=.\n{holdings}", stacklevel=4)
-            continue
-        if isinstance(spec, Boxes) and isinstance(stored, Int64):
-            fitted[path] = IntegerBoxes(**vars(spec))
-    return fitted

@@ -24,6 +24,8 @@ from ..features.columns import (
     FeaturePath,
     Final,
     Jagged,
+    MaskPixels,
+    Rule,
     Rules,
     ViewList,
     Zipped,
@@ -31,41 +33,56 @@ from ..features.columns import (
     nest,
 )
 from .handover import ready_to_send
-from .padding import Padded, Ragged, variable_lengths
+from .padding import Padded, Ragged, differing_axes, variable_lengths
 from .samples import Sample, TupleSample, feature_at, is_tv_tensor, rules_of, sample_at, to_tensor, to_torch
 
 
-def _collate_annotations(tensors: list[torch.Tensor]) -> Any:
+def _collate_annotations(tensors: list[torch.Tensor], has_channels: bool) -> Any:
     first = tensors[0]
-    if is_tv_tensor(first, "Mask") and all(tensor.ndim == 2 and tensor.shape == first.shape for tensor in tensors):
+    if (
+        is_tv_tensor(first, "Mask")
+        and (first.ndim == 2 or has_channels)
+        and all(tensor.shape == first.shape for tensor in tensors)
+    ):
         return torch.stack(tensors).as_subclass(type(first))
     return tensors
 
 
-def _differ_in_length(tensors: list[torch.Tensor]) -> bool:
-    if len({tensor.ndim for tensor in tensors}) > 1:
-        return False
-    return sum(len(set(sizes)) > 1 for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)) == 1
+def _variable_axis(shape: torch.Size, rule: Rule) -> int | None:
+    """For a batch whose samples all have this shape. A transform may have moved the spec's axis."""
+    axis, sizes = rule.variable_axis, rule.sizes
+    if axis is None or not shape:
+        return None
+    if len(shape) == len(sizes) and not set(differing_axes([shape, sizes])) - {axis}:
+        return axis
+    if len(varied := differing_axes([shape, *(rule.seen or ())])) == 1:
+        return varied[0]
+    is_in_place = len(shape) == len(sizes) and shape[axis] not in sizes
+    return axis if is_in_place else shape.index(max(shape))
 
 
 def _collate_tensors(tensors: list[torch.Tensor], rules: Rules, path: FeaturePath) -> Any:
     if rules.has_annotations and is_tv_tensor(tensors[0], "Mask", "BoundingBoxes"):
-        return _collate_annotations(tensors)
+        return _collate_annotations(tensors, rules.at(path).has_channels)
     rule, are_images = rules.at(path), is_tv_tensor(tensors[0])
     tensors = [tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor) for tensor in tensors]
-    first, axis = tensors[0], rule.variable_axis
-    alike = all(tensor.shape == first.shape for tensor in tensors)
-    if rule.inferred and any(tensor.dtype != first.dtype for tensor in tensors):
+    shapes = {tensor.shape for tensor in tensors}
+    varying = differing_axes(shapes)
+    if len(varying) > 1 or len(set(map(len, shapes))) > 1:
         return tensors
-    if axis is None and rule.inferred and not alike:
-        axis = 0
-    if axis is not None and all(tensor.ndim > axis for tensor in tensors):
-        moved = [tensor.movedim(axis, 0) for tensor in tensors]
-        if all(tensor.shape[1:] == moved[0].shape[1:] for tensor in moved):
-            return variable_lengths(torch.cat(moved), np.array([len(tensor) for tensor in moved]), rule, axis)
-    if not alike and rules.on_uneven and not are_images and _differ_in_length(tensors):
-        rules.on_uneven(path)
-    return torch.stack(tensors) if alike else tensors
+    if rule.inferred and any(tensor.dtype != tensors[0].dtype for tensor in tensors):
+        return tensors
+    if varying and rule.variable_axis is None and not rule.inferred:
+        if rules.on_uneven and not are_images:
+            rules.on_uneven(path)
+        return tensors
+    axis = varying[0] if varying else _variable_axis(tensors[0].shape, rule)
+    if axis is None:
+        return torch.stack(tensors)
+    if rule.seen is not None and len(rule.seen) < 2:
+        rule.seen.update(shapes)
+    moved = [tensor.movedim(axis, 0) for tensor in tensors]
+    return variable_lengths(torch.cat(moved), np.array([len(tensor) for tensor in moved]), rule, axis)
 
 
 def _collate_dicts(samples: Sequence[Mapping[str, Any]], rules: Rules, path: FeaturePath) -> dict[str, Any]:
@@ -115,7 +132,7 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
 
 def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     if isinstance(column, Dense):
-        return to_tensor(column.array)
+        return to_torch(column.array) if isinstance(column.array, MaskPixels) else to_tensor(column.array)
     if isinstance(column, Zipped):
         return [_collate_column(view, rules, (*path, "")) for view in column.views]
     if not isinstance(column, Jagged):
@@ -150,7 +167,7 @@ def collate_nothing(example: Any, rules: Rules) -> Any:
 
 def _emptied(batch: Any, sample: Any) -> Any:
     if isinstance(batch, Padded):
-        return Padded(batch.values[:0], batch.lengths[:0])
+        return type(batch)(batch.values[:0], batch.lengths[:0])
     if isinstance(batch, Ragged):
         return Ragged(batch.values[:0], batch.offsets[:1])
     if isinstance(batch, dict):

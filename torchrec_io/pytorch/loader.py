@@ -75,8 +75,8 @@ class RecordLoader(DataLoader[Any]):
         num_threads: That read, parse and decode; they never run your code. By default this rank's share of the cores,
             at most 32.
         batch_transform: Runs on each collated batch, seeded, before any copy to a device. MixUp goes here.
-        device: Delivers batches there, one ahead: tensors and any object with `.to`, inside containers and dataclasses,
-            which keep their types. For CUDA it pins them and copies on a side stream.
+        device: Delivers batches there: tensors and any object with `.to`, inside containers and dataclasses, which keep
+            their types. For CUDA, plain tensors are pinned and copied on a side stream, one batch ahead.
         **kwargs: DataLoader's, such as `drop_last`. Add `num_workers` when a Python transform is the bottleneck.
 
     Example:
@@ -167,7 +167,7 @@ class RecordLoader(DataLoader[Any]):
         Example:
             >>> loader.load_state_dict(loader.state_dict())
         """
-        self._position.move_to(self._core.plan.load(state), loaded=True)
+        self._position.move_to(self._core.plan.load(state, self._batch_size), loaded=True)
 
     def peek(self) -> Any:
         """The batch that the next pass starts with. It moves nothing, so one rank may call it alone.

@@ -38,6 +38,9 @@ def _token_specs(names: Sequence[str], found: Mapping[FeaturePath, Any]) -> dict
 
 def _for_each(argument: str, given: Any, packed: Mapping[FeaturePath, Any]) -> dict[FeaturePath, Array]:
     names = ["/".join(path) for path in packed]
+    if len(names) > 1 and not isinstance(given, Mapping) and (argument == "eos" or given != 0):
+        example = {**dict.fromkeys(names, 0), names[0]: given}
+        raise ValueError(f"{argument}={given!r} would go into each of {names}. Give each its own, as in {example}.")
     by_name = given if isinstance(given, Mapping) else dict.fromkeys(names, given)
     if by_name.keys() != set(names):
         raise ValueError(f"{argument} must be one number, or a dict with one for each of {names}; got {given!r}.")
@@ -70,8 +73,8 @@ def pack(
         stream: The documents. Of its other features, the rows keep only `Valid()`.
         names: A feature that is a list of numbers, or several of equal length.
         width: The tokens in a row.
-        eos: Is added after each document. A dict gives each name its own.
-        pad_value: Fills what is left of a row. A dict gives each name its own.
+        eos: Is added after each document. Several names need a dict, with a value for each.
+        pad_value: Fills what is left of a row. Several names need a dict, unless it is 0.
         split: Whether documents lie end to end and are cut at a row's edge. If not, only those longer than a row are.
 
     Example:

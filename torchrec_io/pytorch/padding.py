@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,16 +32,32 @@ class Padded(NamedTuple):
     lengths: torch.Tensor
 
     @property
+    def axis(self) -> int:
+        """The axis of a sample that is padded."""
+        return 0
+
+    @property
     def mask(self) -> torch.Tensor:
-        """Booleans of shape (samples, width), true for real values. It takes the second axis for the padded one."""
-        return torch.arange(self.values.shape[1], device=self.lengths.device) < self.lengths[:, None]
+        """Booleans of shape (samples, width), true for the real values along the padded axis."""
+        return torch.arange(self.values.shape[self.axis + 1], device=self.lengths.device) < self.lengths[:, None]
+
+
+@functools.cache
+def _padded_type(axis: int) -> type[Padded]:
+    """The axis is in the type, since other libraries take a named tuple apart and make it again from its fields."""
+    members = {"__slots__": (), "axis": axis, "__reduce__": lambda self: (_padded, (*self, axis))}
+    return type("Padded", (Padded,), members) if axis else Padded
+
+
+def _padded(values: torch.Tensor, lengths: torch.Tensor, axis: int) -> Padded:
+    return _padded_type(axis)(values, lengths)
 
 
 class Ragged(NamedTuple):
     """Variable-length values end to end. Sample i is `values[offsets[i] : offsets[i + 1]]`.
 
     Args:
-        values: Of all the samples.
+        values: Of all the samples. Where another axis than the first varies, they are joined along that one.
         offsets: One more than there are samples, so pass `include_last_offset=True` to `EmbeddingBag`.
 
     Example:
@@ -63,11 +80,25 @@ def _padded_cells(items: Array, lengths: Array, shape: tuple[int, ...], filler: 
     return cells
 
 
+def differing_axes(shapes: Iterable[Sequence[int]]) -> list[int]:
+    return [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
+
+
+def _filler(pad_value: float, dtype: torch.dtype) -> torch.Tensor:
+    filler = torch.tensor([pad_value], device="cpu", dtype=torch.int64 if type(pad_value) is int else torch.float64).to(
+        dtype
+    )
+    if not (dtype.is_floating_point or dtype.is_complex) and filler.item() != pad_value:
+        raise ValueError(f"pad_value={pad_value!r} does not fit {dtype}. Choose another, or a wider dtype.")
+    return filler
+
+
 def variable_lengths(values: torch.Tensor, lengths: Array, rule: Rule, axis: int = 0) -> Padded | Ragged:
     """`values` holds the samples end to end along its first axis, which belongs at `axis`."""
     if rule.max_length is not None and lengths.max(initial=0) > rule.max_length:
         within = np.arange(len(values)) - np.repeat(offsets_of(lengths)[:-1], lengths)
-        values, lengths = values[torch.from_numpy(within < rule.max_length)], np.minimum(lengths, rule.max_length)
+        values = torch.from_numpy(as_bits(values)[within < rule.max_length]).view(values.dtype)
+        lengths = np.minimum(lengths, rule.max_length)
     if rule.ragged == "offsets":
         return Ragged(values.movedim(0, axis).contiguous(), torch.from_numpy(offsets_of(lengths)))
     width = int(lengths.max(initial=0)) if rule.max_length is None else rule.max_length
@@ -76,18 +107,19 @@ def variable_lengths(values: torch.Tensor, lengths: Array, rule: Rule, axis: int
         padded = values.reshape(shape)
     else:
         # NumPy copies on this thread alone, where torch would start a team of its own beside each of ours.
-        filler = as_bits(torch.full((1,), rule.pad_value, dtype=values.dtype, device="cpu"))[0]
+        filler = as_bits(_filler(rule.pad_value, values.dtype))[0]
         cells = _padded_cells(as_bits(values), lengths, shape, filler)
         padded = torch.from_numpy(cells).view(values.dtype)
-    return Padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)))
+    return _padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)), axis)
 
 
-def pad(tensors: Iterable[torch.Tensor] | torch.Tensor, pad_value: float = 0) -> Padded:
-    """Pads tensors along their first axis, to the longest. Use it for lengths that a transform makes.
+def pad(tensors: Iterable[torch.Tensor] | torch.Tensor, pad_value: float = 0, axis: int | None = None) -> Padded:
+    """Pads tensors along one axis, to the longest. Use it for lengths that a transform makes.
 
     Args:
         tensors: A list of them, or one tensor that stacks them: a batch holds either.
         pad_value: What fills the shorter ones.
+        axis: Of each tensor. By default the one in which they differ, and the first if they all have one shape.
 
     Example:
         >>> rio.pad([torch.tensor([5, 6]), torch.tensor([7])]).values
@@ -100,12 +132,17 @@ def pad(tensors: Iterable[torch.Tensor] | torch.Tensor, pad_value: float = 0) ->
     if not parts:
         empty = tensors if isinstance(tensors, torch.Tensor) else torch.empty(0, 0)
         return Padded(empty, torch.zeros(0, dtype=torch.int64, device=empty.device))
-    if not all(part.ndim and part.shape[1:] == parts[0].shape[1:] for part in parts):
-        shapes = sorted({tuple(part.shape) for part in parts})
-        raise ValueError(f"pad needs tensors that differ in their first axis alone; got the shapes {shapes}.")
+    shapes, rank = {tuple(part.shape) for part in parts}, parts[0].ndim
+    varying = differing_axes(shapes)
+    axis = next(iter(varying), 0) if axis is None else axis
+    if {len(shape) for shape in shapes} != {rank} or not -rank <= axis < rank or set(varying) - {axis % rank}:
+        raise ValueError(f"pad needs tensors that differ in axis {axis} alone; got the shapes {sorted(shapes)}.")
+    axis %= rank
     # An empty list becomes floats, which must not decide the type.
-    joined = torch.cat([part for part in parts if len(part)] or parts)
-    lengths = torch.tensor([len(part) for part in parts], device=joined.device)
-    padded = Padded(joined.new_full((len(parts), int(lengths.max()), *joined.shape[1:]), pad_value), lengths)
-    padded.values[padded.mask] = joined
-    return padded
+    dtype = functools.reduce(torch.promote_types, {part.dtype for part in parts if part.numel()} or {parts[0].dtype})
+    lengths = [part.shape[axis] for part in parts]
+    longest = parts[lengths.index(max(lengths))]
+    values = _filler(pad_value, dtype).to(longest.device).repeat(len(parts), *longest.shape)
+    for row, part in enumerate(parts):
+        values[row].narrow(axis, 0, lengths[row]).copy_(part)
+    return _padded(values, torch.tensor(lengths, device=values.device), axis)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..features import specs
 from ..features.choice import decoder_for
 from ..features.columns import FeaturePath
-from ..payloads.cutting import Cut
+from ..inspection.judging import sampled_payloads
+from ..payloads.cutting import Cut, cut_up
+from ..payloads.dtypes import numpy_dtype
+from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Kind
+from ..records.shard_set import ShardSet
 from ..tfds.description import Leaf
 from ..tfds.leaf_decoders import LeafDecoder, StepsDecoder, spec_for
 
@@ -49,6 +56,8 @@ def may_have_steps(feature: Any) -> bool:
         return feature.leaf.depth > 0
     if isinstance(feature, specs.Image):
         return bool(feature.shape)
+    if isinstance(feature, specs.Raw):
+        return feature.shape[:1] == (None,) and all(isinstance(size, int) for size in feature.shape[1:])
     return isinstance(feature, specs.NumberSpec | specs.WordSpec | specs.Bytes) and feature.shape[:1] == (None,)
 
 
@@ -58,6 +67,8 @@ def _named(spec: Any, name: str) -> Any:
 
 
 def as_whole(name: str, feature: Any) -> StepFeature:
+    if isinstance(feature, Leaf):
+        raise ValueError(f"{name!r} is inside an episode's steps. Give it offsets, such as range(8).")
     if isinstance(feature, specs.Annotation):
         raise ValueError(f"steps() takes no Mask or Boxes. Read {name!r} as an Image, or as numbers.")
     spec = _named(feature, name)
@@ -92,7 +103,29 @@ def in_steps(name: str, feature: Any) -> StepFeature:
         step = dataclasses.replace(spec, sequence=False, default=specs.NO_DEFAULT)
     else:
         cut = Cut(own.key, own.kind, math.prod(spec.shape[1:]), is_optional)
+        if isinstance(spec, specs.Raw):
+            cut = cut._replace(row_bytes=cut.unit * numpy_dtype(str(spec.dtype)).itemsize)
         step = dataclasses.replace(spec, shape=spec.shape[1:], default=specs.NO_DEFAULT)
     if isinstance(step, specs.ArraySpec):
         step = dataclasses.replace(step, max_length=None)  # it counted steps
     return StepFeature(step, ((cut, own.key.name), *((Cut(size.key, Kind.INT64), size.key.name) for size in sizes)))
+
+
+def keeps_step_with(name: str, other: str, known: Mapping[str, Any], shards: ShardSet) -> bool:
+    """Whether a list has a value for each step of the `other`, as actions do and a video's labels do not."""
+    payloads, pairs = sampled_payloads(shards), []
+    for row, content in enumerate(payloads.contents.tolist()):
+        with contextlib.suppress(BadPayloadError, ValueError):  # it does not fall into steps
+            cuts = [in_steps(own, known[own]).cuts[0][0] for own in (name, other)]
+            pairs.append(list(map(len, cut_up(payloads.spans.view(row), content, cuts)[1])))
+    values, steps = np.array(pairs).reshape(-1, 2).T
+    if len(pairs) and (values == steps).all():
+        return True
+    is_proportional = len(set(steps)) > 1 and values.any() and (values * steps.sum() == steps * values.sum()).all()
+    if is_proportional or set(values - steps) in ({1}, {-1}) or 2 * (values == steps).sum() > len(pairs):
+        raise ValueError(
+            f"{name!r} has {values[:4]} values where {other!r} has {steps[:4]} steps, so it may or may not have steps. "
+            f"For all of it with each step, pass Step({name!r}, None). "
+            "For its own steps, give it offsets in a steps() call of its own."
+        )
+    return False

@@ -14,10 +14,19 @@ from ..features.specs import RecordNumber, Valid
 from ..pipeline.derived.step_records import StepRecords
 from ..pipeline.derived.step_schema import IsPad
 from ..pipeline.derived.step_windows import StepWindow
+from ..records.shard_set import ShardSet
 from ..tfds.leaf_decoders import StepsDecoder
 from .argument_types import SampleTransform
 from .base import DatasetBase, refuse_to_derive
-from .step_features import StepFeature, as_whole, features_by_name, in_steps, may_have_steps, surely_has_steps
+from .step_features import (
+    StepFeature,
+    as_whole,
+    features_by_name,
+    in_steps,
+    keeps_step_with,
+    may_have_steps,
+    surely_has_steps,
+)
 
 Dataset = TypeVar("Dataset", bound=DatasetBase)
 _FURTHEST_OFFSET = 2**31
@@ -29,19 +38,22 @@ class Step:
 
     Args:
         key: A feature of the dataset, with "/" for nesting. A feature of the whole record comes as it is.
-        offsets: From the step. A list adds a first axis, and the feature NAME_is_pad, which marks where it reaches
-            past either end; the end step repeats there. The frames of a window share one draw of their transform.
+        offsets: From the step. A list adds a first axis, whose frames share one draw of their transform. Any but 0 adds
+            the feature NAME_is_pad, which marks where it reaches past either end; the end step repeats there. `None`
+            gives all of a list with each step.
 
     Example:
         >>> frames, actions = rio.Step("steps/observation/image", [-1, 0]), rio.Step("steps/action", range(8))
     """
 
     key: str
-    offsets: int | Iterable[int] = 0
+    offsets: int | Iterable[int] | None = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.key, str):
             raise TypeError(f"A Step's key is the name of a feature; got {self.key!r}.")
+        if self.offsets is None:
+            return
         given = self.offsets.tolist() if hasattr(self.offsets, "tolist") else self.offsets
         try:
             offsets = tuple(map(operator.index, given)) if isinstance(given, Iterable) else operator.index(given)
@@ -53,16 +65,19 @@ class Step:
 
 
 def _offsets_of(step: Step) -> tuple[int, ...]:
-    return (step.offsets,) if isinstance(step.offsets, int) else tuple(step.offsets)
+    return tuple(step.offsets) if isinstance(step.offsets, Iterable) else (step.offsets or 0,)
 
 
-def _feature_of(step: Step, known: Mapping[str, Any]) -> StepFeature:
+def _feature_of(step: Step, known: Mapping[str, Any], shards: ShardSet) -> StepFeature:
     if step.key not in known:
         raise ValueError(f"Step names {step.key!r}, which is not among the dataset's features {list(known)}.")
     feature, moves = known[step.key], step.offsets != 0
-    # Beside features that are plainly steps, a list such as a video's labels belongs to the whole record.
-    has_other_steps = any(surely_has_steps(name, other) for name, other in known.items())
-    if surely_has_steps(step.key, feature) or (may_have_steps(feature) and (moves or not has_other_steps)):
+    if step.offsets is None:
+        return as_whole(step.key, feature)
+    if surely_has_steps(step.key, feature):
+        return in_steps(step.key, feature)
+    other = next((name for name, own in known.items() if surely_has_steps(name, own)), None)
+    if may_have_steps(feature) and (moves or not other or keeps_step_with(step.key, other, known, shards)):
         return in_steps(step.key, feature)
     if moves:
         raise ValueError(f"{step.key!r} belongs to the whole record, so it has no steps to offset. Leave offsets out.")
@@ -70,7 +85,7 @@ def _feature_of(step: Step, known: Mapping[str, Any]) -> StepFeature:
 
 
 def _windows_of(
-    given: Mapping[FeaturePath, Any], known: Mapping[str, Any]
+    given: Mapping[FeaturePath, Any], known: Mapping[str, Any], shards: ShardSet
 ) -> tuple[list[StepWindow], dict[FeaturePath, Any]]:
     """And the spec of each feature of a step."""
     windows = []
@@ -81,12 +96,12 @@ def _windows_of(
             continue
         if not isinstance(step, Step):
             raise TypeError(f"The feature {'/'.join(path)!r} needs a Step; got {step!r}.")
-        specs[path], cuts = _feature_of(step, known)
-        windows.append(window := StepWindow(path, cuts, _offsets_of(step), not isinstance(step.offsets, int)))
-        if window.is_stacked and window.pad_path in given:
+        specs[path], cuts = _feature_of(step, known, shards)
+        windows.append(window := StepWindow(path, cuts, _offsets_of(step), isinstance(step.offsets, tuple)))
+        if window.marks_ends and window.pad_path in given:
             raise ValueError(f"The name {window.pad_path[-1]!r} is taken by the marks of {path[-1]!r}. Choose another.")
-        if window.is_stacked:
-            specs[window.pad_path] = IsPad()
+        if window.marks_ends:
+            specs[window.pad_path] = IsPad(window.is_stacked)
     if not any(cut.has_steps for window in windows for cut, _ in window.cuts):
         raise ValueError(
             "None of these features has steps. Name one of an RLDS episode, a video, or a spec with sequence=True "
@@ -128,7 +143,7 @@ def steps(
     if not isinstance(features, Mapping):
         raise TypeError(f'features must be a dict, such as {{"action": Step("steps/action")}}; got {features!r}.')
     given = dict(flatten(features))
-    windows, specs = _windows_of(given, features_by_name(found, dataset._described))
+    windows, specs = _windows_of(given, features_by_name(found, dataset._described), dataset._shard_set)
     records = StepRecords(
         dataset._shard_set, source.selection, windows, stride, per_record, source.options.seed, source.errors.skips
     )

@@ -15,7 +15,7 @@ from .._util.checks import checked_count
 from ..errors import RecordError
 from ..features.columns import Rules
 from ..order.shares import Placement, even_part
-from ..order.state import Cursor, StateError
+from ..order.state import Cursor, StateError, check_checksum, with_checksum
 from ..pipeline.assemble import assemble
 from ..pipeline.clock import Clock
 from ..pipeline.decode import decode_job
@@ -124,7 +124,7 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
             )
         progress = self._loaded if self._loaded.cursor else self._progress
         saved = plan.save(progress.cursor or plan.start(state.epoch))
-        return {"stream": saved, "done": progress.done, "place": self._place()}
+        return with_checksum({"stream": saved, "done": progress.done, "place": self._place()})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make this worker's next pass go on from a saved state. StatefulDataLoader calls it.
@@ -135,14 +135,16 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
         Example:
             >>> stream.load_state_dict(stream.state_dict())
         """
-        if not isinstance(state, Mapping) or state.keys() != {"stream", "done", "place"}:
+        if not isinstance(state, Mapping) or state.keys() - {"checksum"} != {"stream", "done", "place"}:
             raise StateError("This is not a stream's state. A RecordLoader's goes to RecordLoader.load_state_dict().")
         if state["place"] != self._place():
             raise StateError(
                 f"This state was saved by {state['place']}, and this is {self._place()}. StatefulDataLoader needs them "
                 "unchanged, and each rank's own state. RecordLoader resumes with any of them changed."
             )
-        self._loaded = _WorkerProgress(self._core.plan.load(state["stream"]), checked_count("done", state["done"], 0))
+        cursor = self._core.plan.load(state["stream"])
+        check_checksum(state, state["stream"]["version"])
+        self._loaded = _WorkerProgress(cursor, checked_count("done", state["done"], 0))
 
     def _place(self) -> dict[str, Any]:
         worker = get_worker_info()

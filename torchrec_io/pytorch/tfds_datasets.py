@@ -18,7 +18,7 @@ from ..features.columns import FeaturePath, nest
 from ..features.specs import TensorProto
 from ..records.index.catalog import Catalog
 from ..records.shard_set import ShardSet
-from ..tfds.description import Leaf, leaves
+from ..tfds.description import Leaf, leaves, with_masks_by_name
 from ..tfds.folder import Folder
 from ..tfds.leaf_decoders import StepsDecoder, spec_for
 from .argument_types import DatasetOptions, Features
@@ -34,7 +34,7 @@ def _described_leaves(folder: Folder) -> list[Leaf]:
             f"{folder.name} has no features.json. Pass features= a dict of specs; `torchrec-io inspect` prints one."
         )
     try:
-        found = list(leaves(description))
+        found = with_masks_by_name(list(leaves(description)))
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise RecordError(
             f"{folder.name}/features.json cannot be understood ({error!r}). Pass features= a dict of specs."
@@ -45,20 +45,22 @@ def _described_leaves(folder: Folder) -> list[Leaf]:
 
 
 def _picked(found: list[Leaf], names: Sequence[str] | None) -> list[Leaf]:
-    def is_under(leaf: Leaf, name: str) -> bool:
-        return f"{leaf.key}/".startswith(f"{name}/")
-
-    for name in names or ():
-        if not any(is_under(leaf, name) for leaf in found):
+    def leaves_of(name: str) -> list[Leaf]:
+        """A name of its own may hold a slash: "image/id" is no part of a feature "image"."""
+        under = [leaf for leaf in found if f"{leaf.key}/".startswith(f"{name}/")]
+        if not under:
             raise ValueError(f"This dataset has no feature {name!r}. It has {[leaf.key for leaf in found]}.")
-    return [leaf for leaf in found if names is None or any(is_under(leaf, name) for name in names)]
+        return [leaf for leaf in under if name in itertools.accumulate(leaf.path, "{}/{}".format)] or under
+
+    picked = found if names is None else {leaf for name in names for leaf in leaves_of(name)}
+    return [leaf for leaf in found if leaf in picked]
 
 
 def _as_read(leaf: Leaf, decode_images: bool, has_transform: bool) -> Leaf:
     if leaf.kind != "image":
         return leaf
     if not decode_images:
-        return leaf._replace(kind="tensor", dtype="string", shape=(), is_exact=False)
+        return leaf._replace(kind="tensor", dtype="string", shape=(), is_exact=False, annotates="")
     # A fused transform turns colour to gray as Pillow does, which may be a level off.
     return leaf._replace(is_exact=True) if leaf.shape[-1] == 1 and not has_transform else leaf
 

@@ -5,31 +5,25 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import printable
-from ..features.annotations import image_of
 from ..features.columns import FeaturePath
 from ..features.schema import OpenSchema, Schema, SpecSchema, TensorSchema, flatten
-from ..features.specs import Annotation, TensorProto, Valid
-from ..inspection.size_lists import with_size_lists
+from ..features.specs import TensorProto, Valid
 from ..pipeline.derived.common import DerivedRecords
 from ..pipeline.derived.step_schema import IsPad
 from ..pipeline.derived.step_windows import pad_path_of
 from ..pipeline.source import Source
 from ..records.protocol import Records
-from ..records.shard_records import ShardRecords
-from .fusion.known import steps_of
 from .fusion.snapshot import snapshot
 from .fusion.splitting import Function, split_feature, split_sample
-from .fusion.translation import name_of_step
+from .joint import for_whole_samples, with_followers
 from .persistent_workers import WorkerCopies
 from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message
 
-_MOVES_PIXELS = re.compile("Crop|Flip|Rotation|Affine|Resize|Pad|Perspective|Augment|Zoom|Elastic|ScaleJitter|Size")
+_FOLLOWED = "in Python, because masks or boxes follow it; without them among the features, it may be fused"
 
 
 def _paths_by_name(specs: Mapping[FeaturePath, Any]) -> dict[str, FeaturePath]:
@@ -86,25 +80,6 @@ def _tuple_paths(
     return tuple(known.get(name, (name,)) for name in names)
 
 
-def _warn_of_annotations_left_behind(
-    specs: Mapping[FeaturePath, Any], all_specs: Mapping[FeaturePath, Any], functions: Mapping[FeaturePath, Any]
-) -> None:
-    by_name = {"/".join(path): spec for path, spec in all_specs.items()}
-    transforms = {"/".join(path): function for path, function in functions.items()}
-    for path, spec in specs.items():
-        name = "/".join(path)
-        image = image_of(spec, name, by_name) if isinstance(spec, Annotation) else None
-        if image not in transforms:
-            continue
-        moves = filter(_MOVES_PIXELS.search, map(name_of_step, steps_of(transforms[image])))
-        if move := next((move for move in moves if name not in transforms or "Rand" in move), None):
-            warnings.warn(
-                f"{move} moves the pixels of {image!r}, and {name!r} will not follow. Give one v2 transform for the "
-                "whole sample, with no dict and no as_tuple.",
-                stacklevel=2,
-            )
-
-
 class Division(NamedTuple):
     schema: Schema
     user_code: UserCode | None
@@ -125,8 +100,6 @@ class Work:
     adds_valid: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.records, ShardRecords):
-            self.found_specs = with_size_lists(self.found_specs, self.records.shards)
         self.copies = WorkerCopies()
         self._divided = snapshot(self.transform), self._divide()
 
@@ -176,18 +149,22 @@ class Work:
             if plan:
                 plans[image_path] = plan
             if rest is not None:
+                rest = for_whole_samples(rest, specs)
                 calls.append(Call((), KeepingValid(rest) if self.adds_valid else rest, ""))
         elif isinstance(transform, Mapping):
             functions = _by_feature(transform, specs)
             for path, function in functions.items():
                 name = "/".join(path)
+                if joint := with_followers(path, functions, specs, all_specs):
+                    calls.append(Call((), joint, name))
+                    accounts[f"transform of {name!r}"] = _FOLLOWED
+                    continue
                 plan, rest, accounts[f"transform of {name!r}"] = split_feature(specs.get(path), function)
                 if plan:
                     plans[path] = plan
                 if rest is not None:
-                    is_window = isinstance(all_specs.get(pad_path_of(path)), IsPad)
+                    is_window = all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
                     calls.append(Call(path, ForEachFrame(rest) if is_window else rest, name))
-            _warn_of_annotations_left_behind(specs, all_specs, functions)
         elif transform is not None:
             raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
         user_code = UserCode(calls, self.records, seeded=self.seeded) if calls else None

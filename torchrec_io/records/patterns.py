@@ -133,6 +133,14 @@ def normalize_path(path: str | os.PathLike[str]) -> str:
     return text if is_url(text) else os.path.expanduser(text)
 
 
+def local_path(path: str | os.PathLike[str]) -> str:
+    if is_url(text := normalize_path(path)):
+        raise RecordError(
+            f"{display_name(text)} is a URL, and tables and images are read from disk. Download it first."
+        )
+    return text
+
+
 def find_shards(
     source: Paths,
     storage_options: Mapping[str, Any] | None = None,

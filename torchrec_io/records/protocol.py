@@ -64,3 +64,6 @@ class Records(Protocol):
 
     def fingerprint(self) -> str:
         """Tells this data from other data, wherever its files are."""
+
+    def marks(self) -> dict[str, list[str]]:
+        """What the fingerprint misses, by subject. Data differs if two know a subject and have no mark in common."""

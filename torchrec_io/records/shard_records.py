@@ -67,3 +67,6 @@ class ShardRecords(Records):
 
     def fingerprint(self) -> str:
         return self.shards.fingerprint()
+
+    def marks(self) -> dict[str, list[str]]:
+        return self.shards.marks()

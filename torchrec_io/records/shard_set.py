@@ -230,10 +230,10 @@ class ShardSet:
         shards = [(count, facts.sample) for count, facts in zip(self.counts, self.facts, strict=True) if count]
         return hashlib.sha256(json.dumps(shards).encode()).hexdigest()[:32]
 
-    def digest(self) -> str:
-        """Tells this data from an edit of it. Empty unless every shard has one."""
-        digests = [facts.digest for facts in self.facts if facts.records]
-        return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32] if all(digests) else ""
+    def marks(self) -> dict[str, list[str]]:
+        """A damaged shard has none, so that a state outlives fetching it again."""
+        digests = ["" if facts.damage else facts.digest for facts in self.facts if facts.records]
+        return {"records": [hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]] * all(digests)}
 
     def locate(self, numbers: Array) -> Places:
         """For a record that shares an ArrayRecord chunk, the offset and size are estimates."""

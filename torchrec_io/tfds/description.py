@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _CLASSES = {
     "boundingBox": "BBoxFeature",
     "translation": "Translation",
 }
+_MASK_NAME = re.compile(r"mask|segmentation|annotation|panoptic|instance|trimap|(^|_)labels?$", re.IGNORECASE)
 _VARIABLE_LANGUAGES = "variableLanguagesPerExample"
 
 
@@ -38,6 +40,7 @@ class Leaf(NamedTuple):
     inner_steps: tuple[FeaturePath, ...] = ()  # the Datasets that lie directly inside that one, and inside each other
     lengths: tuple[int | None, ...] = ()  # what the sequences state, from outer to inner
     is_exact: bool = False  # an image whose gray levels must be TensorFlow's, so that it is never fused
+    annotates: str = ""  # as a Spec's
 
     @property
     def key(self) -> str:
@@ -97,6 +100,14 @@ def leaves(node: Any, at: Leaf = Leaf((), ""), level: int = 0) -> Iterator[Leaf]
         yield _leaf(kind, content, at)
 
 
+def with_masks_by_name(found: list[Leaf]) -> list[Leaf]:
+    """Many datasets describe a mask as a plain image."""
+    images = [leaf for leaf in found if leaf.kind == "image" and leaf.dtype != "float32"]
+    named = {leaf for leaf in images if leaf.path and _MASK_NAME.search(leaf.path[-1])}
+    masks = named if len(named) < len(images) else set()
+    return [leaf._replace(is_exact=True, annotates="mask") if leaf in masks else leaf for leaf in found]
+
+
 def _in_dataset(at: Leaf) -> Leaf:
     if not at.depth:
         at = at._replace(steps=at.path)
@@ -122,7 +133,7 @@ def _image(kind: str, content: Any, at: Leaf) -> Leaf:
     if len(shape) not in (3, 4) or (shape[-1] or 0) > 4 or dtype not in ("uint8", "uint16", "float32"):
         return at._replace(kind="unsupported", dtype=f"{kind} of {dtype} and shape {shape}")
     holds_classes = kind == "LabeledImage" or any(content.get(name) for name in ("useColormap", "use_colormap"))
-    return at._replace(kind="image", dtype=dtype, shape=shape, is_exact=holds_classes)
+    return at._replace(kind="image", dtype=dtype, shape=shape, is_exact=holds_classes, annotates="mask" * holds_classes)
 
 
 def _leaf(kind: str, content: Any, at: Leaf) -> Leaf:
@@ -138,7 +149,7 @@ def _leaf(kind: str, content: Any, at: Leaf) -> Leaf:
     if kind in ("Image", "LabeledImage", "Video"):
         return _image(kind, content, at)
     if kind == "BBoxFeature":
-        return at._replace(kind="tensor", dtype="float32", shape=(4,))
+        return at._replace(kind="tensor", dtype="float32", shape=(4,), annotates="fractions")
     if kind == "ClassLabel":
         return at._replace(kind="label")
     if kind == "Text" and content.get("use_encoder"):

@@ -14,7 +14,7 @@ from .._util.limits import INFLATED_BYTES
 from .._util.spans import Spans
 from ..errors import LimitError
 from ..features import specs
-from ..features.columns import Column, Dense, FeaturePath, Objects, Pixels, Rule, nest, split
+from ..features.columns import Column, Dense, FeaturePath, MaskPixels, Objects, Pixels, Rule, nest, split
 from ..features.decoders import Context, Decoder
 from ..features.image_decoders import note_bad_images
 from ..features.parsing import Field, MissingFeatureError, Stored, features_of, row_error
@@ -26,7 +26,7 @@ from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
 from ..records.payloads import Payloads
 from .description import Leaf
-from .own_specs import AnyText, EmptyDict, as_text
+from .own_specs import AnyText, EmptyDict, FractionBoxes, as_text
 from .tf_images import decode_as_stated
 from .wav import wav_samples
 
@@ -67,13 +67,15 @@ def spec_for(leaf: Leaf) -> specs.Spec | Decoder:
         return EmptyDict()
     if leaf.kind == "image":
         mode = _plain_mode(leaf)
-        return specs.Image(mode, key=leaf.key) if mode and not leaf.depth else LeafDecoder(leaf)
+        return specs.Image(mode, key=leaf.key, first_frame=True) if mode and not leaf.depth else LeafDecoder(leaf)
     shape = (None,) * leaf.depth + leaf.shape
     if leaf.encoding != "none" or shape.count(None) > 1 or any(leaf.sequence_sizes):
         return LeafDecoder(leaf)
     options = {"key": leaf.key, "default": _default(leaf)}
     if leaf.kind == "text" or leaf.dtype == "string":
         return (AnyText if leaf.kind == "text" else specs.Bytes)(shape, **options)
+    if leaf.annotates:
+        return FractionBoxes(shape, **options)
     return (specs.Float if "float" in leaf.dtype else specs.Int64)(shape, leaf.dtype, **options)
 
 
@@ -148,7 +150,8 @@ class _Record(NamedTuple):
 
 class LeafDecoder(Decoder):
     def __init__(self, leaf: Leaf) -> None:
-        self.leaf = leaf
+        self.leaf, self.annotates = leaf, leaf.annotates
+        self._pixels = MaskPixels if leaf.annotates == "mask" else Pixels
         self._is_bytes = leaf.kind in ("text", "image") or leaf.dtype == "string" or leaf.encoding != "none"
         self._has_shapes = leaf.kind == "tensor" and leaf.shape.count(None) > 1
         kind = Kind.BYTES if self._is_bytes else Kind.FLOAT if "float" in leaf.dtype else Kind.INT64
@@ -164,7 +167,9 @@ class LeafDecoder(Decoder):
         # How many items there are, where that is stated and no row lengths are stored.
         self._count = leaf.sequence_sizes[0] if leaf.depth == 1 else None
         sizes = self._sizes = leaf.sequence_sizes + leaf.shape
-        self.rule = Rule(sizes.index(None)) if leaf.kind == "tensor" and sizes.count(None) == 1 else Rule()
+        self.rule = Rule(has_channels=True)
+        if leaf.kind == "tensor" and sizes.count(None) == 1:
+            self.rule = Rule(sizes.index(None), sizes=tuple(size or -1 for size in sizes), seen=set())
 
     def __repr__(self) -> str:
         return repr(self.leaf)
@@ -194,9 +199,9 @@ class LeafDecoder(Decoder):
             if lost is None and (stored[0].counts == self._count * self._unit).all():
                 return Dense(_reshaped(values, (len(context.valid), *self._sizes)))
         items = [self.value(record) for record in self.records(stored, context)]
-        are_images = not self.leaf.depth and all(isinstance(item, Pixels) for item in items)
+        are_images = not self.leaf.depth and all(isinstance(item, self._pixels) for item in items)
         if are_images and len({item.shape for item in items}) == 1:
-            return Dense(np.stack(items).view(Pixels))
+            return Dense(np.stack(items).view(self._pixels))
         return Objects(items)
 
     def value(self, record: _Record, steps: Array | None = None) -> Any:
@@ -259,15 +264,15 @@ class LeafDecoder(Decoder):
         leaf, count = self.leaf, len(encoded.starts)
         if not count:
             *frames, height, width, channels = (size or 0 for size in leaf.shape)
-            return np.zeros((0, *frames, channels, height, width), leaf.dtype).view(Pixels)
+            return np.zeros((0, *frames, channels, height, width), leaf.dtype).view(self._pixels)
         mode = _plain_mode(leaf)
         images, failures = decode_images(encoded, mode) if mode else _decode_each(encoded, leaf)
         note_bad_images(failures, np.full(count, record.row), leaf.key, record.context)
         if failures:
             return [None] * count
         if isinstance(images, list) and len({image.shape for image in images}) != 1:
-            return [image.view(Pixels) for image in images]
-        return np.asarray(images).view(Pixels)
+            return [image.view(self._pixels) for image in images]
+        return np.asarray(images).view(self._pixels)
 
 
 def _decode_each(encoded: Spans, leaf: Leaf) -> tuple[list[Any], dict[int, Exception]]:

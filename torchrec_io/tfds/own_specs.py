@@ -1,4 +1,4 @@
-"""Specs that only TFDS folders need. Each is its own decoder, and as a spec it lets a sample's transform be fused."""
+"""Specs that only TFDS folders need. As specs, unlike plain decoders, they let a sample's transform be fused."""
 
 from __future__ import annotations
 
@@ -37,6 +37,13 @@ class AnyText(specs.Text, Decoder):
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return self._decoder().build(stored, context)
+
+
+@dataclass(frozen=True, repr=False)
+class FractionBoxes(specs.Float):
+    """A BBoxFeature: top, left, bottom and right, as fractions of the image."""
+
+    annotates = "fractions"
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,7 +22,7 @@ from ..errors import ImageError, LimitError, RecordError, plural, printable
 from ..formats.sniffing import image_format
 from ..images import pillow
 from ..order.shares import even_part
-from ..records.patterns import normalize_path
+from ..records.patterns import local_path
 from ..storage.files import display_name
 from .converting import shuffled
 from .csv_file import CsvFile
@@ -139,7 +139,7 @@ def convert_image_folders(
     Example:
         >>> paths = rio.convert_image_folders("photos", "out/photos-%05d", shuffle=True, records_per_shard=1000)
     """
-    root, pixels = Path(normalize_path(folder)), _pixels(size, raw)
+    root, pixels = Path(local_path(folder)), _pixels(size, raw)
     entries = sorted(path for path in root.iterdir() if not _CLUTTER.search(path.name))
     classes, others = [path.name for path in entries if path.is_dir()], [path for path in entries if not path.is_dir()]
     items: list[_Item] = []
@@ -269,7 +269,7 @@ def convert_labeled_images(
         )
     table = CsvFile(labels, delimiter=delimiter, encoding=encoding)
     places = _column(table, image_column, 0, "image_column"), _column(table, label_column, 1, "label_column")
-    items, classes = _labelled_items(table, Path(normalize_path(folder)), *places)
+    items, classes = _labelled_items(table, Path(local_path(folder)), *places)
     if shards_per_fold and shards_per_fold > 1:
         options = options | {"records_per_shard": len(items)}  # makes the writer check the pattern; the cuts are ours
     with (

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from .._util.arrow_extra import require_pyarrow
 from ..errors import RecordError
+from ..records.patterns import local_path
 from ..storage.files import display_name
 
 _OPENERS: dict[bytes, Callable[[str], Any]] = {
@@ -31,7 +32,7 @@ Item = TypeVar("Item")
 
 class TableFile:
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
-        self.path, self.name = os.fspath(path), display_name(os.fspath(path))
+        self.path, self.name = local_path(path), display_name(os.fspath(path))
         with open(self.path, "rb") as file:
             start = file.read(16)
         self.decompressor = next((opener for magic, opener in _OPENERS.items() if re.match(magic, start)), None)

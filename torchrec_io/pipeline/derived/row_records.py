@@ -182,3 +182,7 @@ class RowRecords(DerivedRecords):
 
     def fingerprint(self) -> str:
         return self.fingerprint_with(self._format.width, self._format.eos is not None, self._best_fit is None)
+
+    def marks(self) -> dict[str, list[str]]:
+        keys = [str(spec.key or "/".join(path)) for path, spec in self._format.specs.items()]
+        return self.shards.marks() | {"packed features": keys}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -107,7 +108,11 @@ class StepRecords(DerivedRecords):
         return narrowed
 
     def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema:
-        return StepSchema(self._windows, specs, fused, self.shards, self._per_record is not None)
+        whole_bytes = {
+            window.path: sum(self._tables.largest_piece(cut) for cut, _ in window.cuts if not cut.has_steps)
+            for window in self._windows
+        }
+        return StepSchema(self._windows, specs, fused, self.shards, self._per_record is not None, whole_bytes)
 
     def _places(self, numbers: Array) -> StepPlaces:
         indexes = self._starts.searchsorted(numbers, "right") - 1
@@ -142,3 +147,6 @@ class StepRecords(DerivedRecords):
 
     def fingerprint(self) -> str:
         return self.fingerprint_with(self._stride, self._per_record)
+
+    def marks(self) -> dict[str, list[str]]:
+        return self.shards.marks() | {"numbers of steps": [hashlib.sha256(self._starts.data).hexdigest()[:16]]}

@@ -24,6 +24,8 @@ from .step_windows import StepWindow
 class IsPad(Spec):
     """Stands for the marks of a window's repeated end steps."""
 
+    is_stacked: bool
+
 
 def _stacked(column: Column, samples: int, frames: int, may_vary: bool) -> Column:
     """Values that `may_vary` in length stay a list, so that their type does not change from step to step."""
@@ -47,7 +49,9 @@ class StepSchema(Schema):
         fused: Mapping[FeaturePath, ImagePlan],
         shards: ShardSet,
         is_drawn: bool,
+        whole_bytes: Mapping[FeaturePath, int],
     ) -> None:
+        """`whole_bytes` has what a feature stores once for a record, and each step gets a copy of."""
         self._windows, self._paths, self._shards = windows, list(specs), shards
         self._schemas = {
             path: SpecSchema({path: spec}, fused) for path, spec in specs.items() if not isinstance(spec, IsPad)
@@ -62,7 +66,12 @@ class StepSchema(Schema):
         each = [(own.footprint, frames.get(path, 1)) for path, own in self._schemas.items()]
         scaled = (one._replace(fixed_bytes=one.fixed_bytes * count, growth=one.growth * count) for one, count in each)
         # A stored step is held once for each frame.
-        self.footprint = Footprint.of_all([*scaled, Footprint(growth=max(frames.values(), default=1) - 1)])
+        repeats = Footprint(growth=max(frames.values(), default=1) - 1)
+        copies = (
+            Footprint(own.footprint.bytes_for(2 * whole_bytes.get(path, 0)) - own.footprint.fixed_bytes)
+            for path, own in self._schemas.items()
+        )
+        self.footprint = Footprint.of_all([*scaled, repeats, *copies])
         self.is_random = is_drawn or any(own.is_random for own in self._schemas.values())
 
     def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
@@ -73,8 +82,8 @@ class StepSchema(Schema):
         for window in self._windows:
             parts = firsts + np.arange(start, start + len(window.offsets))
             start += len(window.offsets)
-            if window.is_stacked:
-                columns[window.pad_path] = Dense(steps.facts[parts])
+            if window.marks_ends:
+                columns[window.pad_path] = Dense(steps.facts[parts if window.is_stacked else parts[:, 0]])
             if schema := self._schemas.get(window.path):
                 column = self._decode_frames(window.path, parts, context)
                 may_vary = schema.rules.at(window.path).variable_axis is not None

@@ -70,7 +70,8 @@ class StepTables:
         with contextlib.suppress(CorruptRecordError):
             for number in first.tolist():
                 self.cut_record(number)
-        subjects, scan = [["steps", *cut] for cut in self.cuts], functools.partial(_scan, shards, self.cuts)
+        subjects = [["steps", *(cut if cut.row_bytes else cut[:-1])] for cut in self.cuts]  # as version 1 names them
+        scan = functools.partial(_scan, shards, self.cuts)
         self._tables = FeatureTables(shards, subjects, scan, "Finding steps (once)")
 
     def counts(self, cut: Cut, numbers: Array | slice) -> Array:
@@ -83,6 +84,9 @@ class StepTables:
         """Their offsets, sizes and checksums."""
         offsets, rest = (self._tables.read(self.cuts.index(cut), "pieces", 2 * entries + half) for half in (0, 1))
         return offsets, rest >> 32, rest.astype(np.uint32)
+
+    def largest_piece(self, cut: Cut) -> int:
+        return int(self._tables.read(self.cuts.index(cut), "pieces", slice(None))[1::2].max(initial=0)) >> 32
 
     def cut_record(self, number: int) -> tuple[Buffer, list[Array]]:
         """Reads it whole, and raises what is wrong with it."""

@@ -21,5 +21,9 @@ class StepWindow(NamedTuple):
     is_stacked: bool  # else it has one offset, and no axis for it
 
     @property
+    def marks_ends(self) -> bool:
+        return self.is_stacked or any(self.offsets)
+
+    @property
     def pad_path(self) -> FeaturePath:
         return pad_path_of(self.path)

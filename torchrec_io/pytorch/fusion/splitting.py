@@ -164,9 +164,9 @@ def split_feature(spec: object, transform: Function) -> Fusion:
     return _split_at(progress, transform)
 
 
-def _is_v2_throughout(step: Any) -> bool:
+def is_v2_throughout(step: Any) -> bool:
     found = class_of(step)
-    return found is not None and found.library == V2 and all(map(_is_v2_throughout, getattr(step, "transforms", ())))
+    return found is not None and found.library == V2 and all(map(is_v2_throughout, getattr(step, "transforms", ())))
 
 
 def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tuple[FeaturePath, Fusion]:
@@ -174,13 +174,13 @@ def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tu
     images = [path for path, spec in features.items() if isinstance(spec, specs.Image)]
     if len(images) != 1 or not all(isinstance(spec, specs.Spec) for spec in features.values()):
         return (), _unfused(transform, "the sample does not have exactly one Image")
-    if any(isinstance(spec, specs.Annotation) for spec in features.values()):
+    if any(spec.annotates for spec in features.values()):
         return (), _unfused(transform, "the sample has masks or boxes")
     [path], steps = images, steps_of(transform)
     tensors = [own for own, spec in features.items() if not isinstance(spec, specs.Bytes)]
 
     def check(step: Any, subject: Subject) -> None:
-        require(_is_v2_throughout(step), "it is given the whole sample, and is not a class of torchvision's v2")
+        require(is_v2_throughout(step), "it is given the whole sample, and is not a class of torchvision's v2")
         # With no image in a sample, v2 takes the first plain tensor for one.
         require(type(subject.ramp) is not torch.Tensor or tensors[0] == path, "it would act on another feature")
 
