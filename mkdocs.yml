@@ -63,3 +63,4 @@ nav:
       - Performance: performance.md
       - Indexes and saved states: stored-data.md
       - Development: development.md
+      - Changelog: CHANGELOG.md

@@ -1,4 +1,4 @@
-"""MkDocs hooks that put the README and the examples on the site, so that the same links work there and in a clone."""
+"""MkDocs hooks that put the README, the changelog and the examples on the site, so that the same links work there and in a clone."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent.parent
 
 def on_files(files, config):
     pages = {"index.md": (ROOT / "README.md").read_text().replace("](docs/", "](")}
+    pages["CHANGELOG.md"] = (ROOT / "CHANGELOG.md").read_text()
     for example in (ROOT / "examples").glob("*.py"):
         pages[f"examples/{example.stem}.md"] = f"# {example.name}\n\n```python\n{example.read_text()}```\n"
     for name, content in pages.items():
