@@ -1,4 +1,4 @@
-"""MkDocs hooks that put the README, the changelog and the examples on the site, so that the same links work there and in a clone."""
+"""MkDocs hooks that put the README, changelog and examples on the site, so that links work there and in a clone."""
 
 import re
 from pathlib import Path

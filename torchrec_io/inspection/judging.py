@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from ..errors import FeatureError, LimitError, RecordError
 from ..features import specs
 from ..features.annotations import IntegerBoxes
 from ..features.columns import FeaturePath
-from ..features.parsing import features_of
+from ..features.decoders import Grouped
+from ..features.parsing import Field, Parser, RowError, features_of
 from ..features.raw_arrays import ListShapedRaw, size_list_of
 from ..formats.sniffing import image_format
 from ..images.boxes import LARGEST_FRACTION, SHARE_OF_BAD_BOXES
 from ..images.layouts import PixelLayout, image_facts, is_drawn_in_alpha, is_lost_in_8_bits
 from ..payloads.messages import BadPayloadError
-from ..payloads.stored import Key, describe_record
+from ..payloads.stored import Key, Kind, describe_record
 from ..records.payloads import Payloads
 from ..records.reads import read_payloads
 from ..records.shard_set import ShardSet
@@ -39,8 +40,8 @@ def sampled_payloads(shards: ShardSet) -> Payloads:
     numbers = np.add.outer(np.arange(_NEIGHBOURS), places).ravel()
     numbers = numbers[numbers < shards.num_records]
     sizes = shards.locate(numbers).sizes
-    payloads = read_payloads(shards, np.unique(numbers[np.cumsum(sizes) - sizes < _MOST_BYTES]))
-    return payloads.take(~np.isin(payloads.numbers, list(payloads.damage)))
+    payloads = read_payloads(shards, np.array(sorted(set(numbers[np.cumsum(sizes) - sizes < _MOST_BYTES])), np.int64))
+    return payloads.take(payloads.spans.sizes > 0)
 
 
 class _Judge:
@@ -48,12 +49,28 @@ class _Judge:
         self._shards = shards
 
     @functools.cached_property
+    def _payloads(self) -> Payloads:
+        return sampled_payloads(self._shards)
+
+    @functools.cached_property
     def _sample(self) -> _Records:
-        payloads, records = sampled_payloads(self._shards), []
+        payloads, records = self._payloads, []
         for row, number in enumerate(payloads.numbers.tolist()):
             with contextlib.suppress(BadPayloadError, LimitError):
                 records.append((number, features_of(payloads, row)))
         return records
+
+    def _first_files(self, key: Key) -> list[tuple[int, bytes]]:
+        """Of each record that has any. The parser's C path spares image datasets the import of protobuf."""
+        field = Field(key, Kind.BYTES)
+        try:
+            [stored] = Parser([field]).parse(self._payloads)
+        except RowError:  # reading reports it
+            return []
+        grouped = Grouped(stored, field)
+        edges = grouped.by_record if grouped.by_step is None else grouped.by_step[grouped.by_record]
+        rows = np.flatnonzero(np.diff(edges))
+        return list(zip(self._payloads.numbers[rows].tolist(), stored.values.take(edges[rows]).strings(), strict=True))
 
     def _refusal(self, number: int, key: str, problem: str) -> FeatureError:
         return FeatureError(f"{self._shards.describe(number)}: {key!r} {problem}")
@@ -94,7 +111,7 @@ class _Judge:
         return spec
 
     def _image(self, spec: specs.Image, key: Key) -> None:
-        files = list(_first_files(self._sample, key))
+        files = self._first_files(key)
         others = [(number, data) for number, data in files if image_format(data) != "JPEG"]
         layouts = [(number, data, image_facts(data).layout) for number, data in others]
         several = [(number, data) for number, data, layout in layouts if layout is PixelLayout.FRAMES]
@@ -111,8 +128,10 @@ class _Judge:
         self._refuse_drawings(others, key.name, "Pass mode='RGBA' to keep it, or mode='RGB' to drop it.")
 
     def _mask(self, spec: specs.Mask, key: str) -> None:
-        files = list(_first_files(self._objects(spec, key) if spec.shape else self._sample, Key(key)))
-        self._refuse_drawings(files, key, "Read it with Image('RGBA'), and make a Mask of channel 3 in a transform.")
+        if spec.shape:
+            self._objects(spec, key)
+        advice = "Read it with Image('RGBA'), and make a Mask of channel 3 in a transform."
+        self._refuse_drawings(self._first_files(Key(key)), key, advice)
 
     def _refuse_drawings(self, files: list[tuple[int, bytes]], key: str, advice: str) -> None:
         verdicts = ((number, is_drawn_in_alpha(data)) for number, data in files[:_DECODED_IMAGES])
@@ -141,15 +160,6 @@ class _Judge:
             advice = "Pass format='XYWH' or 'CXCYWH' if they hold sizes, or format='XYXY'."
             raise self._refusal(number, keys[0], f"has boxes that end before they start. {advice}")
         return IntegerBoxes(**vars(spec)) if boxes.dtype == np.int64 else spec
-
-
-def _first_files(records: _Records, key: Key) -> Iterator[tuple[int, bytes]]:
-    for number, features in records:
-        value = features.get(key)
-        while isinstance(value, list) and value:
-            value = value[0]
-        if isinstance(value, bytes):
-            yield number, value
 
 
 def _boxes_in(features: Mapping[Key, Any], keys: tuple[str, ...]) -> Array | None:
