@@ -87,3 +87,8 @@ def test_a_picked_tfds_feature_comes_alone_and_is_fused(folder):
     dataset = rio.from_tfds(folder, "train", features=["image"], iterable=False, transform={"image": v2.Resize(8)})
     assert list(dataset[0]) == ["image"]
     assert "fused: Resize" in repr(dataset)
+
+
+def test_opening_a_tfds_folder_reads_no_shard(folder, cache):
+    rio.from_tfds(folder, "train")
+    assert not list(cache.iterdir())

@@ -148,3 +148,16 @@ def test_cached_files_are_no_more_readable_than_their_shard(tmp_path, file_mode,
     modes = {file.suffix: stat.S_IMODE(file.stat().st_mode) for file in (tmp_path / "indexes").iterdir()}
     assert modes == dict.fromkeys([".rioidx", ".riotable", ".riofeature"], expected)
     assert stat.S_IMODE((path.parent / ".a.gz.rioidx").stat().st_mode) == file_mode
+
+
+def test_verify_replaces_a_copied_index_that_an_edit_has_made_wrong(tmp_path):
+    payloads = [bytes(200 + n % 50) for n in range(600)]
+    write(tmp_path / "data" / "a", payloads), write(tmp_path / "data" / "b", [b""])
+    main(["index", str(tmp_path / "data"), "--beside"])
+    copy = shutil.copytree(tmp_path / "data", tmp_path / "copy")
+    payloads[100:150] = payloads[100:150][::-1]
+    replace(copy / "a", write(tmp_path / "edited", payloads).read_bytes(), "in place")
+    with pytest.raises(rio.CorruptRecordError, match="verify"):
+        list(rio.RecordDataset(copy, bytes))
+    assert main(["verify", str(copy)]) == 0
+    assert list(rio.RecordDataset(copy, bytes)) == [*payloads, b""]

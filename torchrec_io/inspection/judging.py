@@ -111,6 +111,8 @@ class _Judge:
         return spec
 
     def _image(self, spec: specs.Image, key: Key) -> None:
+        if spec.first_frame and not isinstance(spec.mode, specs.Unstated):
+            return
         files = self._first_files(key)
         others = [(number, data) for number, data in files if image_format(data) != "JPEG"]
         layouts = [(number, data, image_facts(data).layout) for number, data in others]

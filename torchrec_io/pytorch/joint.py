@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..errors import FeatureError
 from ..features.annotations import image_of
 from ..features.columns import FeaturePath
 from ..features.specs import Annotation, Image
@@ -78,11 +79,16 @@ class _WithFractionsAsBoxes:
         from torchvision.transforms.v2 import functional
 
         stored, size = feature_at(sample, self.boxes), functional.get_size(feature_at(sample, self.image))
+        if not isinstance(stored, torch.Tensor):
+            raise FeatureError(f"{'/'.join(self.boxes)!r} is nested too deeply to follow its image. Leave it out.")
         corners = (stored.reshape(-1, 4) * torch.tensor(size * 2))[:, _SWAPPED]
         result = self.function(
             _with(sample, self.boxes, tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size))
         )
-        moved, size = feature_at(result, self.boxes), functional.get_size(feature_at(result, self.image))
+        try:
+            moved, size = feature_at(result, self.boxes), functional.get_size(feature_at(result, self.image))
+        except FeatureError:  # the transform has built a sample of its own
+            return result
         if isinstance(moved, tv_tensors.BoundingBoxes):
             moved = functional.convert_bounding_box_format(moved, new_format="XYXY")
         fractions = moved[:, _SWAPPED] / torch.tensor(size * 2)

@@ -24,7 +24,7 @@ _CLASSES = {
     "boundingBox": "BBoxFeature",
     "translation": "Translation",
 }
-_MASK_NAME = re.compile(r"mask|segmentation|annotation|panoptic|instance|trimap|(^|_)labels?$", re.IGNORECASE)
+_MASK_NAME = re.compile(r"(^|_)(mask|segmentation|annotation|panoptic|instance|trimap|label)s?($|_)", re.IGNORECASE)
 _VARIABLE_LANGUAGES = "variableLanguagesPerExample"
 
 

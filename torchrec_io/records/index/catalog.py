@@ -187,6 +187,9 @@ class Catalog:
         layout, format = self._scan_with_care(file, source, advance, adopts)
         for path, index in earlier.items():
             refuse_if_shrunk(file, layout, index, path)
+            if is_of_this_version(index.facts, file) and index.facts.digest not in ("", layout.digest):
+                for pattern in ("*.riotable", "*.riofeature"):  # some rest on a copied index that proves wrong
+                    remove_older_than(writable_folder(self.folder), pattern, days=-1)
         return self.save(file, format, layout, sample)
 
     def _sample(self, file: FileInfo) -> str:
