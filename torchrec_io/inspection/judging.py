@@ -92,9 +92,8 @@ class _Judge:
         if records == [] and not spec.optional:
             number, features = self._sample[0]
             advice = "Correct key=, or pass optional=True if these records have no objects."
-            raise self._refusal(
-                number, key, f"is in none of the records that were looked at. {advice}\n{describe_record(features)}"
-            )
+            problem = f"is in none of the records that were looked at. {advice}\n{describe_record(features)}"
+            raise self._refusal(number, key, problem)
         return records or []
 
     def fitted(self, spec: Any, name: str) -> Any:
@@ -155,10 +154,8 @@ class _Judge:
         if spec.normalized and pixels and not fractions:
             advice = "If the boxes are stored in pixels, leave normalized=True out."
             raise self._refusal(number, keys[0], f"reaches {sizes.max():g} times across its image. {advice}")
-        if (
-            isinstance(spec.format, specs.Unstated)
-            and (boxes[:, 2:] < boxes[:, :2]).any(axis=1).mean() > SHARE_OF_BAD_BOXES
-        ):
+        is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+        if isinstance(spec.format, specs.Unstated) and is_inverted.mean() > SHARE_OF_BAD_BOXES:
             advice = "Pass format='XYWH' or 'CXCYWH' if they hold sizes, or format='XYXY'."
             raise self._refusal(number, keys[0], f"has boxes that end before they start. {advice}")
         return IntegerBoxes(**vars(spec)) if boxes.dtype == np.int64 else spec

@@ -21,7 +21,7 @@ from .samples import feature_at
 
 _MOVES_PIXELS = re.compile("Crop|Flip|Rotation|Affine|Resize|Pad|Perspective|Aug|Zoom|Elastic|ScaleJitter|Size")
 _DRAWS_NOTHING = ("Resize", "CenterCrop", "Pad")
-_TAKES_NO_ANNOTATIONS = re.compile("Aug|FiveCrop|TenCrop|Lambda")
+_TAKES_NO_ANNOTATIONS = re.compile("Aug|FiveCrop|TenCrop|Lambda|Sanitize")  # the last would part boxes from labels
 _SWAPPED = [1, 0, 3, 2]
 
 
@@ -82,9 +82,8 @@ class _WithFractionsAsBoxes:
         if not isinstance(stored, torch.Tensor):
             raise FeatureError(f"{'/'.join(self.boxes)!r} is nested too deeply to follow its image. Leave it out.")
         corners = (stored.reshape(-1, 4) * torch.tensor(size * 2))[:, _SWAPPED]
-        result = self.function(
-            _with(sample, self.boxes, tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size))
-        )
+        boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size)
+        result = self.function(_with(sample, self.boxes, boxes))
         try:
             moved, size = feature_at(result, self.boxes), functional.get_size(feature_at(result, self.image))
         except FeatureError:  # the transform has built a sample of its own
@@ -111,29 +110,23 @@ def with_followers(
     """A transform of the whole sample in place of the image's own. None if nothing has to follow it."""
     function, followers = functions[image], []
     moves = _moves(function)
-    for path, spec in specs.items() if moves else ():
-        transformed = (
-            [own for own in _images_under(path, all_specs) if own in functions]
-            if getattr(spec, "annotates", "")
-            else []
-        )
-        if transformed[:1] != [image] or (path in functions and set(moves) <= set(_DRAWS_NOTHING)):
+    annotated = [path for path, spec in specs.items() if getattr(spec, "annotates", "")]
+    for path in annotated if moves else ():
+        transformed = [own for own in _images_under(path, all_specs) if own in functions]
+        is_moved_by_its_own = path in functions and set(moves) <= set(_DRAWS_NOTHING)
+        if transformed[:1] != [image] or is_moved_by_its_own:
             continue
-        if (
-            path in functions
-            or not is_v2_throughout(function)
-            or any(map(_TAKES_NO_ANNOTATIONS.search, _step_names(function)))
-        ):
+        takes_annotations = not any(map(_TAKES_NO_ANNOTATIONS.search, _step_names(function)))
+        if path in functions or not (is_v2_throughout(function) and takes_annotations):
             raise ValueError(
                 f"{moves[0]} moves the pixels of {'/'.join(image)!r}, and {'/'.join(path)!r} cannot follow this "
                 "transform. Leave that out of features=, or give one transform for the whole sample, with no dict and "
                 "no as_tuple."
             )
         followers.append(path)
-    paths = [image, *followers]
     if not followers:
         return None
-    together: Function = _Together(function, paths)
+    together: Function = _Together(function, [image, *followers])
     for path in (path for path in followers if specs[path].annotates == "fractions"):
         together = _WithFractionsAsBoxes(together, path, image)
     return together

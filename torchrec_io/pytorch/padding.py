@@ -85,9 +85,8 @@ def differing_axes(shapes: Iterable[Sequence[int]]) -> list[int]:
 
 
 def _filler(pad_value: float, dtype: torch.dtype) -> torch.Tensor:
-    filler = torch.tensor([pad_value], device="cpu", dtype=torch.int64 if type(pad_value) is int else torch.float64).to(
-        dtype
-    )
+    exact = torch.int64 if type(pad_value) is int else torch.float64
+    filler = torch.tensor([pad_value], device="cpu", dtype=exact).to(dtype)
     if not (dtype.is_floating_point or dtype.is_complex) and filler.item() != pad_value:
         raise ValueError(f"pad_value={pad_value!r} does not fit {dtype}. Choose another, or a wider dtype.")
     return filler

@@ -67,10 +67,8 @@ class StepSchema(Schema):
         scaled = (one._replace(fixed_bytes=one.fixed_bytes * count, growth=one.growth * count) for one, count in each)
         # A stored step is held once for each frame.
         repeats = Footprint(growth=max(frames.values(), default=1) - 1)
-        copies = (
-            Footprint(own.footprint.bytes_for(2 * whole_bytes.get(path, 0)) - own.footprint.fixed_bytes)
-            for path, own in self._schemas.items()
-        )
+        wholes = [(own.footprint, whole_bytes.get(path, 0)) for path, own in self._schemas.items()]
+        copies = (Footprint(one.bytes_for(2 * size) - one.fixed_bytes) for one, size in wholes)
         self.footprint = Footprint.of_all([*scaled, repeats, *copies])
         self.is_random = is_drawn or any(own.is_random for own in self._schemas.values())
 
