@@ -128,3 +128,14 @@ def test_a_stored_digest_still_tells_a_touch_from_an_edit(tmp_path, monkeypatch,
         dataset = rio.RecordDataset(path, ID)
     os.utime(path, (1, 1))
     assert ids(dataset) == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("key.token.journal", "interrupted"), ("key.unfinished", "not all there")]
+)
+def test_a_journal_of_version_1_is_understood(tmp_path, name, message):
+    rio.convert_samples([b"x"], tmp_path / "a-%d")
+    (tmp_path / ".torchrec-io").mkdir()
+    (tmp_path / ".torchrec-io" / name).write_text('{"version": 1, "pattern": "a-%d", "moves": {}, "removals": ["a-0"]}')
+    with pytest.raises(rio.RecordError, match=message):
+        rio.RecordDataset(tmp_path)

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import os
 import signal
@@ -10,6 +11,7 @@ import torch
 from support import ID, KINDS, encode_image, id_frames, ids, run, write
 
 import torchrec_io as rio
+from torchrec_io._util.spans import Spans
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 
@@ -195,4 +197,76 @@ with rio.RecordWriter(sys.argv[1] + "/%d", records_per_shard=50) as writer:
 def test_a_kill_or_a_full_disk_leaves_whole_shards_only(tmp_path, fault):
     done = run("-c", WRITE_UNTIL, tmp_path, fault, check=False)
     assert done.returncode == -signal.SIGKILL if fault == "kill" else f"{tmp_path}/1" in done.stderr
-    assert len(rio.RecordDataset(tmp_path)) == 50
+    assert len(rio.RecordDataset(tmp_path / "0")) == 50
+    with pytest.raises(rio.RecordError, match="not all there"):
+        rio.RecordDataset(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*never closed")
+@pytest.mark.parametrize("scheme", ["", "local://"])
+@pytest.mark.parametrize("remedy", ["overwrite", "delete"])
+def test_an_unfinished_set_opens_only_on_purpose(tmp_path, scheme, remedy):
+    pattern = f"{scheme}{tmp_path}/part-%d"
+    writer = rio.RecordWriter(pattern, records_per_shard=2)
+    writer.write_columns({"id": np.arange(5)})
+    finished = writer.paths
+    del writer
+    gc.collect()
+    with pytest.raises(KeyError), rio.RecordWriter(pattern, overwrite=True):
+        raise KeyError
+    write(f"{scheme}{tmp_path}/other", [{"id": 9}])
+    for source in (f"{scheme}{tmp_path}", f"{scheme}{tmp_path}/part-*"):
+        with pytest.raises(rio.RecordError, match=r"not all there.*overwrite=True.*list them, or delete") as caught:
+            rio.RecordDataset(source)
+    assert ids(rio.RecordDataset(finished, ID)) == [0, 1, 2, 3]
+    assert ids(rio.RecordDataset(f"{scheme}{tmp_path}/oth*", ID)) == [9]
+    if remedy == "delete":
+        os.unlink(str(caught.value).rpartition("delete ")[2].removeprefix(scheme).rstrip("."))
+    else:
+        write(pattern, [{"id": number} for number in range(4)], overwrite=True)
+    assert ids(rio.RecordDataset(source, ID)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+@pytest.mark.parametrize("call", ["write", "write_columns", "close"])
+def test_a_writer_that_failed_says_so_at_each_later_call(tmp_path, monkeypatch, error, call):
+    def interrupted(payloads):
+        raise error
+
+    writer = rio.RecordWriter(tmp_path / "a")
+    writer.write({"id": 0})
+    calls = {
+        "write": lambda: writer.write(bytes(2 << 20)),
+        "write_columns": lambda: writer.write_columns({"id": np.arange(3)}),
+        "close": writer.close,
+    }
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(Spans, "of", interrupted)  # the buffer has just been taken
+        calls[call]()
+    for later in [*calls.values(), writer.close]:
+        with pytest.raises(rio.RecordError, match=f"failed earlier .{error.__name__}"):
+            later()
+    assert not os.listdir(tmp_path)
+    assert ids(rio.RecordDataset(write(tmp_path / "a", [{"id": 1}], overwrite=True), ID)) == [1]
+
+
+def test_columns_that_are_refused_halfway_fail_the_writer(tmp_path):
+    writer = rio.RecordWriter(tmp_path / "a")
+    with pytest.raises(rio.FeatureError, match="record 0"):
+        writer.write_columns({"v": [{1}, 2]})
+    with pytest.raises(rio.FeatureError, match="record 1"):
+        writer.write_columns({"v": [1, {2}]})
+    with pytest.raises(rio.RecordError, match="failed earlier"):
+        writer.close()
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+@pytest.mark.parametrize("name", ["%d.rec", "%d-of-%d.rec"])
+def test_an_overwrite_keeps_the_permissions(tmp_path, name, mode):
+    write(tmp_path / name, [b"a"], format="mxnet")
+    for path in tmp_path.iterdir():
+        path.chmod(mode)
+    with rio.RecordWriter(tmp_path / name, format="mxnet", records_per_shard=1, overwrite=True) as writer:
+        writer.write_columns({"id": np.arange(2)})
+        assert [path.stat().st_mode & 0o077 for path in tmp_path.glob(".torchrec-io/*shard-0-?")] == [0, 0]
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [mode] * 4

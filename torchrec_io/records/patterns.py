@@ -107,13 +107,15 @@ def _whole_files_at(store: Store, path: str, any_splits: bool) -> list[FileInfo]
         raise
 
 
-def _refuse_unfinished(paths: Iterable[str], storage_options: Mapping[str, Any] | None, threads: int) -> None:
+def _refuse_unfinished(
+    paths: Iterable[str], given_names: set[str], storage_options: Mapping[str, Any] | None, threads: int
+) -> None:
     names: dict[str, set[str]] = defaultdict(set)
     for folder, name in map(os.path.split, paths):
         names[folder].add(name)
 
     def check(folder: str) -> None:
-        refuse_unfinished(store_for(folder, storage_options), folder, names[folder])
+        refuse_unfinished(store_for(folder, storage_options), folder, names[folder], names[folder] - given_names)
 
     list(ordered_map(check, names, threads))
 
@@ -157,10 +159,11 @@ def find_shards(
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "No shards: the pattern names no files.")
     threads = REMOTE_THREADS if any(map(is_url, paths)) else 1
-    found = ordered_map(
-        lambda path: _whole_files_at(store_for(path, storage_options), path, any_splits), paths, threads
-    )
-    files = list(itertools.chain.from_iterable(found))
+
+    def files_at(path: str) -> list[FileInfo]:
+        return _whole_files_at(store_for(path, storage_options), path, any_splits)
+
+    files = list(itertools.chain.from_iterable(ordered_map(files_at, paths, threads)))
     if from_a_shell:
         files = _as_from_a_glob(files)
     seen: dict[str, FileInfo] = {}
@@ -172,5 +175,6 @@ def find_shards(
                 f"The source names {file.name} twice{alias}, so its records would come twice. "
                 "Name it once; to draw it more often, use torchrec_io.mix."
             )
-    _refuse_unfinished({*seen, *(file.path for file in files)}, storage_options, threads)
+    given_names = set() if from_a_shell else set(map(os.path.basename, paths))
+    _refuse_unfinished({*seen, *(file.path for file in files)}, given_names, storage_options, threads)
     return files

@@ -12,6 +12,7 @@ from .files import Store, display_name, read
 
 WORK_FOLDER = ".torchrec-io"  # hidden, beside the shards, and gone when no writer needs it
 JOURNAL = "journal"
+UNFINISHED = "unfinished"  # a journal that names the first shard of a set whose writer has not closed
 _VERSION = 1
 
 
@@ -49,8 +50,11 @@ def read_journal(store: Store, path: str) -> Journal | None:
     )
 
 
-def refuse_unfinished(store: Store, folder: str, names: Collection[str] | None) -> None:
-    """Raises if a writer has begun, and not finished, to replace any of `names`; with None, any file."""
+def refuse_unfinished(store: Store, folder: str, names: Collection[str] | None, found: Collection[str] = ()) -> None:
+    """Raises if a writer has begun, and not finished, to replace any of `names`; with None, any file.
+
+    `found` are those that a folder or glob gave. They must not be the start of a set that was never completed.
+    """
     if folder.startswith(("http://", "https://")) or "::" in folder:  # nothing writes there
         return
     work = os.path.join(folder, WORK_FOLDER)
@@ -68,4 +72,12 @@ def refuse_unfinished(store: Store, folder: str, names: Collection[str] | None) 
                 "of old and new: their writer was interrupted while it put them in place, or is still at it. If it "
                 "has ended, write them again under the same name with overwrite=True (--overwrite). "
                 f"{display_name(path)} lists what it had to do."
+            )
+    for path in (os.path.join(work, entry) for entry in entries if found and entry.endswith(f".{UNFINISHED}")):
+        journal = read_journal(store, path)
+        if journal and any(name in found for name in journal.names):
+            raise RecordError(
+                f"The shards '{printable(journal.pattern)}' in {display_name(folder or '.')} are not all there: their "
+                "writer failed, was never closed, or is still at it. Write them again with overwrite=True. To read "
+                f"the finished ones, list them, or delete {display_name(path)}."
             )

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import RecordError
 from ..formats import mxnet
 from ..formats.container import Container
 from ..records.index.catalog import Catalog
+from ..storage.cache import PRIVATE
 from ..storage.files import display_name, find_file, is_url, read
+from ..storage.journals import Journal
 from .publishing import FOLD, Publication, WorkFolder
 from .shard_file import ShardFile, mxnet_index_path, side_files
 from .shard_names import ShardNames
@@ -72,8 +75,11 @@ class Destination:
     def is_empty(self) -> bool:
         return not self._files
 
+    def old_shards(self) -> list[str]:
+        return [path for names in self._names for path in names.existing(self._store).own]
+
     def refuse_to_replace(self, sources: Iterable[str]) -> None:
-        targets = {os.path.realpath(path) for names in self._names for path in names.existing(self._store).own}
+        targets = set(map(os.path.realpath, self.old_shards()))
         for source in sources:
             if os.path.realpath(source) in targets:
                 raise RecordError(f"{display_name(source)} is both the source and the output. Write to another name.")
@@ -95,7 +101,8 @@ class Destination:
         settings, label = self._settings, f"shard-{self._rank}-{len(self._files)}"
         name = self._names[fold].pattern if self._stages else self._names[0].path(len(self.paths), 0)
         staged = self._work.path(self._token, label)
-        self._files[label] = ShardFile(staged, name, settings.container, settings.compression, settings.catalog)
+        mode = PRIVATE if is_url(staged) or self._old_permissions else 0o666
+        self._files[label] = ShardFile(staged, name, mode, settings.container, settings.compression, settings.catalog)
         if self._stages:
             self.staged.append(StagedShard(fold, part, label))
         return self._files[label]
@@ -111,6 +118,9 @@ class Destination:
                 self._store.create(shard.staged + _MXNET_INDEX, mxnet_index)
             return
         path = self._names[0].path(len(self.paths), 0)
+        if self._names[0].is_numbered and not self.paths:
+            first_shard = Journal(self._work.relative(self._settings.pattern), {}, [os.path.basename(path)])
+            self._store.create(self._work.unfinished_mark, first_shard.to_bytes())
         self._store.publish(str(shard.local), path, overwrite=False)
         self.paths.append(path)
         if mxnet_index is not None:
@@ -123,6 +133,7 @@ class Destination:
         if not self._stages:
             if self._names[0].needs_count(len(self.paths)):
                 self._store.create(self._names[0].count_path, b"%d\n" % len(self.paths))
+            self._store.remove(self._work.unfinished_mark)
             return {}
         self._refuse_existing()
         paths: dict[str, str] = {}
@@ -140,7 +151,9 @@ class Destination:
         for number, (path, content) in enumerate(self._side_files.items()):
             moves[path] = self._work.path(self._token, f"side-{number}")
             self._store.create(moves[path], content)
+        self._pass_on_permissions(moves)
         self._publication.commit(moves, removals)
+        self._store.remove(self._work.unfinished_mark)
         return paths
 
     def note_published(self, paths: dict[str, str]) -> None:
@@ -156,6 +169,25 @@ class Destination:
             finally:
                 if self._publication:
                     self._publication.release(keeps_files=self._is_shared)
+
+    @functools.cached_property
+    def _old_permissions(self) -> os.stat_result | None:
+        """Of the most private among the local shards that will be replaced."""
+        if is_url(self._settings.pattern) or not self._settings.overwrite:
+            return None
+        old = (os.stat(path) for path in self.old_shards())
+        return min(old, key=lambda found: (found.st_mode & 0o007, found.st_mode & 0o070), default=None)
+
+    def _pass_on_permissions(self, staged_by_path: Mapping[str, str]) -> None:
+        for path, staged in staged_by_path.items():
+            if old := os.stat(path) if os.path.isfile(path) else self._old_permissions:
+                try:
+                    os.chown(staged, -1, old.st_gid)
+                    mode = old.st_mode & 0o777
+                except OSError:  # what the old group could do is not for ours
+                    mode = old.st_mode & 0o707
+                with contextlib.suppress(OSError):  # a file system without modes
+                    os.chmod(staged, mode)
 
     def _refuse_existing(self) -> None:
         for names in self._names:

@@ -29,7 +29,7 @@ from .._util.threads import REMOTE_THREADS, ordered_map
 from ..errors import RecordError
 from ..storage.cache import writable_folder
 from ..storage.files import display_name, find_file, is_url
-from ..storage.journals import JOURNAL, WORK_FOLDER, Journal, read_journal
+from ..storage.journals import JOURNAL, UNFINISHED, WORK_FOLDER, Journal, read_journal
 from ..storage.stores import store_for
 
 FOLD = "{fold}"
@@ -71,6 +71,11 @@ class WorkFolder:
 
     def path(self, token: str, label: str) -> str:
         return os.path.join(self.folder, f"{self._key}.{token}.{label}")
+
+    @property
+    def unfinished_mark(self) -> str:
+        """It has no token, since it outlives its run: only one that completes the set removes it."""
+        return os.path.join(self.folder, f"{self._key}.{UNFINISHED}")
 
     def labels(self) -> dict[str, list[str]]:
         """By token."""

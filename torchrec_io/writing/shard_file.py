@@ -17,7 +17,7 @@ from ..records.index.array_file import BadIndexError, read_array_file
 from ..records.index.catalog import Catalog, index_beside
 from ..records.index.shard_index import ShardIndex, write_index
 from ..records.index.text_index import mxnet_lines
-from ..storage.cache import PRIVATE, create, partial_path, writable_folder
+from ..storage.cache import create, partial_path, writable_folder
 from ..storage.files import FileInfo, content_sample, display_name, is_url
 from ..storage.local import LocalStore
 
@@ -44,14 +44,16 @@ def _warning_of_a_lost_index() -> Iterator[None]:
 class ShardFile:
     """`staged` is its path in the work folder, and `name` what errors call it."""
 
-    def __init__(self, staged: str, name: str, container: Container, compression: str | None, catalog: Catalog) -> None:
+    def __init__(
+        self, staged: str, name: str, mode: int, container: Container, compression: str | None, catalog: Catalog
+    ) -> None:
         self.staged, self._name, self._container, self._catalog = staged, name, container, catalog
         self.records = self.payload_bytes = 0
         cache = writable_folder(catalog.folder)
         self.local = partial_path(cache / "upload") if is_url(staged) else Path(staged)
         self._index = partial_path(cache / "index")  # on disk, since many shards may wait for their names
         # Unbuffered, so that a forked child has no bytes of ours to flush.
-        self._file = create(self.local, PRIVATE if is_url(staged) else 0o666, buffering=0)
+        self._file = create(self.local, mode, buffering=0)
         self._encoder = container.encoder(self._write, compression)
 
     def _write(self, data: Buffer) -> None:

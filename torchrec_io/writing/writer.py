@@ -12,7 +12,7 @@ import numpy as np
 from .._util.arrays import offsets_of
 from .._util.limits import RECORD_BYTES
 from .._util.spans import Spans
-from ..errors import FeatureError, RecordError
+from ..errors import FeatureError, LimitError, RecordError
 from ..features.given_columns import as_mapping, plain_columns, row_count, rows_of, slice_of
 from ..formats import mxnet
 from ..formats.registry import CONTAINERS, FORMATS
@@ -54,8 +54,8 @@ class RecordWriter:
         bytes_per_shard: Starts a new shard at this size, counted before compression.
         features: The specs that will read the samples. They check shapes, rename, and choose encodings. A feature
             without one is written by its type.
-        overwrite: On closing, replaces all of the pattern's old shards and removes their indexes. A failure leaves the
-            old ones.
+        overwrite: On closing, replaces all of the pattern's old shards and removes their indexes. The new ones keep
+            their permissions. A failure leaves the old ones.
         index_dir: As in `IterableRecordDataset`.
         storage_options: As in `IterableRecordDataset`.
 
@@ -100,6 +100,7 @@ class RecordWriter:
         self._pending: list[bytes] = []
         self._shard: ShardFile | None = None
         self._pid, self._closed = os.getpid(), False
+        self._failure: str | None = None
         catalog = Catalog.at(index_dir, storage_options)
         self._destination = self._open(WriterSettings(pattern, container, codec, catalog, overwrite))
 
@@ -130,13 +131,17 @@ class RecordWriter:
             raise FeatureError(f"{self._name}, record {self._count}: {error}") from None
         if len(payload) > _BUFFERED_BYTES:
             RECORD_BYTES.check(len(payload), f"{self._name}, record {self._count}")
-        self._pending.append(payload)
-        self._pending_bytes += len(payload) + _FRAME_BYTES
-        self._count += 1
-        records, size = (self._shard.records, self._shard.payload_bytes) if self._shard else (0, 0)
-        is_full = records + len(self._pending) >= self._most_records or size + self._pending_bytes >= self._most_bytes
-        if is_full or self._pending_bytes >= _BUFFERED_BYTES:
-            self._flush()
+        try:
+            self._pending.append(payload)
+            self._pending_bytes += len(payload) + _FRAME_BYTES
+            self._count += 1
+            records, size = (self._shard.records, self._shard.payload_bytes) if self._shard else (0, 0)
+            has_all_records = records + len(self._pending) >= self._most_records
+            if has_all_records or self._pending_bytes >= min(self._most_bytes - size, _BUFFERED_BYTES):
+                self._flush()
+        except BaseException as error:
+            self._fail(error)
+            raise
 
     def write_columns(self, columns: Mapping[str, Any]) -> None:
         """Write one record for each row of equally long columns. For tables it is far faster than `write`.
@@ -153,34 +158,43 @@ class RecordWriter:
         lengths = {name: row_count(column) for name, column in plain.items()}
         if len(set(lengths.values())) != 1:
             raise FeatureError(f"write_columns needs one or more columns of the same length; got {lengths}.")
-        if rows := max(lengths.values()):
-            self._write_rows(plain, rows)
+        before = self._count
+        try:
+            if rows := max(lengths.values()):
+                self._write_rows(plain, rows)
+        except BaseException as error:
+            is_wholly_refused = isinstance(error, FeatureError | LimitError) and self._count == before
+            if not is_wholly_refused:
+                self._fail(error)
+            raise
 
     def close(self) -> None:
-        """Finish the last shard, and give every shard its name.
+        """Finish the last shard, and give every shard its name. It raises if the writer has failed.
 
         Example:
             >>> writer = rio.RecordWriter("empty.tfrec")
             >>> writer.close()
         """
-        if self._closed:
+        if self._closed and not self._failure:
             return
         self._check_open()
         try:
             self._flush()
             self._finish_shard()
             self._destination.note_published(self._publish())
-        finally:
-            self._release()
+        except BaseException as error:
+            self._fail(error)
+            raise
+        self._release()
 
     def __enter__(self: Self) -> Self:
         return self
 
-    def __exit__(self, error_type: object, *details: object) -> None:
-        if error_type is None:
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
             self.close()
-        else:
-            self._release()
+        elif not self._closed:
+            self._fail(error)
 
     def __del__(self) -> None:
         if hasattr(self, "_destination") and not self._closed and self._pid == os.getpid():
@@ -201,10 +215,20 @@ class RecordWriter:
             self._finish_shard()
 
     def _check_open(self) -> None:
+        if self._failure:
+            raise RecordError(
+                f"The RecordWriter of {self._name} failed earlier ({self._failure}), so its records are not all "
+                "written. Write them again with a new one, and overwrite=True."
+            )
         if self._closed:
             raise ValueError(f"The RecordWriter of {self._name} is closed.")
         if self._pid != os.getpid():
             raise RecordError("A RecordWriter belongs to the process that made it. Give each process its own.")
+
+    def _fail(self, error: BaseException) -> None:
+        """Part of a record may be on disk, or a buffer dropped."""
+        self._failure = self._failure or type(error).__name__
+        self._release()
 
     def _release(self) -> None:
         if not self._closed and self._pid == os.getpid():
@@ -237,21 +261,17 @@ class RecordWriter:
 
     def _distribute(self, payloads: Spans) -> None:
         offsets, start, count = offsets_of(payloads.sizes + _FRAME_BYTES), 0, len(payloads.sizes)
-        try:
-            while start < count:
-                shard = self._shard or self._start_shard()
-                last_byte = offsets[start] + self._most_bytes - shard.payload_bytes
-                fitting = int(np.searchsorted(offsets, last_byte, "right")) - 1
-                stop = min(max(fitting, start + (not shard.records)), start + self._most_records - shard.records)
-                shard.add(payloads.take(slice(start, stop)))
-                shard.records += stop - start
-                shard.payload_bytes += int(offsets[stop] - offsets[start])
-                start = stop
-                if start < count or shard.records == self._most_records or shard.payload_bytes >= self._most_bytes:
-                    self._finish_shard()
-        except BaseException:
-            self._release()  # part of a record may be on disk
-            raise
+        while start < count:
+            shard = self._shard or self._start_shard()
+            last_byte = offsets[start] + self._most_bytes - shard.payload_bytes
+            fitting = int(np.searchsorted(offsets, last_byte, "right")) - 1
+            stop = min(max(fitting, start + (not shard.records)), start + self._most_records - shard.records)
+            shard.add(payloads.take(slice(start, stop)))
+            shard.records += stop - start
+            shard.payload_bytes += int(offsets[stop] - offsets[start])
+            start = stop
+            if start < count or shard.records == self._most_records or shard.payload_bytes >= self._most_bytes:
+                self._finish_shard()
 
     def _start_shard(self) -> ShardFile:
         self._shard = self._destination.new_shard(self._fold, self._part)
