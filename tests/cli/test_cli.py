@@ -7,6 +7,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from support import ID, encode_image, flip, id_frames, ids, run, write
+from tfds_support import make_folder, tensor
 
 import torchrec_io as rio
 from torchrec_io.cli.main import main
@@ -150,3 +151,33 @@ def test_convert_tells_its_input_apart(command, tmp_path):
     assert "--raw does not apply to shards" in command("convert", tmp_path / "4", tmp_path / "6", "--raw", status=1)
     np.save(tmp_path / "pickled.npy", np.array([{}]))
     assert "Python objects" in command("convert", tmp_path / "pickled.npy", tmp_path / "7", "--names", "a", status=1)
+
+
+def test_convert_takes_tables_in_parts_classes_and_plain_quotes(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"t/k=1/a.tsv": 'id\tx\n0\t"a\n1\tb"\n', "t/k=2/a.tsv": "id\tx\n2\tc\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert "--no-quotes" in command("convert", "t", "out", status=1)
+    for source in (["t"], ["t/*/*.tsv"], ["t/k=1/a.tsv", "t/k=2/a.tsv"]):
+        command("convert", *source, "out", "--no-quotes", "--overwrite")
+        assert rio.RecordDataset("out").column("k").tolist() == [1, 1, 2]
+    command("convert", "t", "out", "--quotes", "--overwrite")
+    assert ids(rio.RecordDataset("out", ID)) == [0, 2]
+    (tmp_path / "photos/cat").mkdir(parents=True)
+    (tmp_path / "photos/cat/1.jpg").write_bytes(JPEG)
+    command("convert", "photos", "1/a", "--classes", "dog,cat")
+    command("convert", "photos", "2/a", "--classes", "1/classes.json")
+    assert rio.RecordDataset(["1", "2"]).targets == [1, 1]
+
+
+def test_convert_does_not_merge_splits(command, tmp_path):
+    splits = {"train": [[{"id": 0}]], "test": [[{"id": 1}]]}
+    folder = make_folder(tmp_path / "tfds", {"id": tensor("int64", [])}, splits)
+    for source in ([folder], [f"{folder}/*.tfrecord*"], sorted(folder.glob("[!.]*"))):
+        assert "splits" in command("convert", *source, tmp_path / "out", status=1)
+    command("convert", f"{folder}/*-test.*", tmp_path / "out")
+    assert ids(rio.RecordDataset(tmp_path / "out", ID)) == [1]
+    for name in splits:
+        (tmp_path / f"{name}.csv").write_text("id\n1\n")
+    assert "splits" in command("convert", *tmp_path.glob("*.csv"), tmp_path / "other", status=1)

@@ -109,9 +109,10 @@ def test_arrow_types_keep_their_values(tmp_path, column, expected):
     [
         (pa.array([1, 2**64 - 1], pa.uint64()), "row 1: .*no int64", rio.Int64(dtype="uint64"), 2**64 - 1),
         (pa.array([1, 2**64 - 1], pa.uint64()), "'text'", "text", [b"18446744073709551615"]),
-        (pa.array([1, 1700000001.5]), "row 1: .*Raw", rio.Raw("float64", ()), 1700000001.5),
-        (pa.array([[1], [2, 1700000001.5]]), "row 1: .*Raw", rio.Raw("float64", (None,)), [2, 1700000001.5]),
-        (pa.array([1700000001.5]), "'float' rounds", "float", [1700000000.0]),
+        (pa.array([1, 2.0**24 + 1]), "row 1: .*Raw", rio.Raw("float64", ()), 2**24 + 1),
+        (pa.array([[1], [2, 2.0**24 + 1]]), "row 1: .*Raw", rio.Raw("float64", (None,)), [2, 2**24 + 1]),
+        (pa.array([[1], [2, 2.0**24 + 1]]), r"Float\(\(None,\)\)", rio.Float((None,)), [2, 2**24]),
+        (pa.array([1700000001.5]), "'float' to round", "float", [1700000000.0]),
         (pa.array([NOON], pa.timestamp("ms")), r"timestamp\[ms\].*'int'", "int", [43_200_000]),
         (pa.array([NOON.date()]), "date32.*'text'", "text", [b"1970-01-01"]),
         (pa.array([decimal.Decimal("1.10")]), "decimal.*'text'", "text", [b"1.10"]),
@@ -126,11 +127,6 @@ def test_a_value_that_would_change_names_its_column_and_a_fix_that_works(tmp_pat
     assert "column 'c'" in str(caught.value) and not os.listdir(tmp_path)
     options = {"types" if isinstance(fix, str) else "features": {"c": fix}}
     assert converted(pa.table({"c": column}), tmp_path, **options)[-1] == {"c": last}
-
-
-def test_rounding_float64_is_reported(tmp_path):
-    with pytest.warns(UserWarning, match=r"\['b'\] were rounded"):
-        assert converted(pa.table({"a": [0.5], "b": [0.1]}), tmp_path) == [{"a": [0.5], "b": [np.float32(0.1)]}]
 
 
 def test_json_types_come_from_all_lines(tmp_path, monkeypatch):
@@ -152,7 +148,7 @@ def test_json_types_come_from_all_lines(tmp_path, monkeypatch):
         ("[1, null]", "has a null inside a list"),
         (f"[1, {2**64}]", "holds a number that is no int64"),
         (f"[0.5, {2**53 + 1}]", "holds a number that no float can"),
-        ("[1700000001.5]", "holds 1700000001.5"),
+        ("[1700000001.0]", "holds 1700000001.0"),
     ],
 )
 def test_a_json_value_that_does_not_fit_names_its_line_and_converts_as_text(tmp_path, value, message):

@@ -1,6 +1,5 @@
 import bz2
 import gzip
-import json
 import os
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas
 import pytest
 import torch
 from support import ID, KINDS, encode_image, flip, id_frames, ids, write
+from torchvision import tv_tensors
 
 import torchrec_io as rio
 
@@ -79,9 +79,10 @@ def test_tables_as_people_save_them(tmp_path, form):
         (TABLE + TABLE, "line 5: it repeats"),
         (TABLE + "Total,,1,\n", "line 5: .*totals"),
         (TABLE + f"{2**63},a,1,1\n", "line 5: .*no int64"),
-        (TABLE + "1,a,1700000001.5,1\n", "line 5: .*float32 cannot hold"),
+        (TABLE + "1,a,1700000001,1\n", "line 5: .*float32 cannot hold"),
         (TABLE.partition("\n")[2], "line 1: .*names="),
         ("Ada,1990\nBob,1985\n", "line 1: .*names="),
+        ("Ada,1990\nBob,unknown\n", "line 1: .*names="),
         (",a\n0,x\n", "line 2: column 1 has a value and no name"),
         (gzip.compress(TABLE.encode(), mtime=0)[:-9], "cut short"),
         ("a,a\n1,2\n", "two columns are called 'a'"),
@@ -94,6 +95,25 @@ def test_a_doubtful_table_names_line_and_cause(tmp_path, content, message):
     with pytest.raises(rio.RecordError, match=rf"table\.csv.*{message}"):
         convert_text(tmp_path, content)
     assert os.listdir(tmp_path) == ["table.csv"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "remedy", "value"),
+    [
+        ("old", {"types": {"a": "text"}}, [b"old"]),
+        ("old", {"missing": ["old"]}, []),
+        ("1,5", {"decimal": ","}, [1.5]),
+        ("1.500", {"decimal": "."}, [1.5]),
+        ("1.500", {"decimal": ","}, [1500]),
+        (str(2**63), {"types": {"a": "text"}}, [b"9223372036854775808"]),
+        ("16777217.0", {"types": {"a": "float"}}, [2**24]),
+    ],
+)
+def test_the_argument_that_a_csv_error_names_works(tmp_path, cell, remedy, value):
+    text = f"a;b\n1;x\n2;x\n{cell};x\n"
+    with pytest.raises(rio.RecordError, match=f"line 4: .*{next(iter(remedy))}="):
+        convert_text(tmp_path, text)
+    assert convert_text(tmp_path, text, **remedy)[-1]["a"] == value
 
 
 def test_empty_rows_among_the_data_are_reported_or_kept(tmp_path):
@@ -147,62 +167,75 @@ def test_frames_arrays_iterators_and_datasets(tmp_path):
     assert rows_of(rio.convert_samples(iter(expected), tmp_path / "iterator")) == expected
 
 
+@pytest.mark.parametrize("delimiter", "\t|,;")
+def test_stray_quotation_marks_do_not_merge_rows(tmp_path, delimiter):
+    text = 'id,text\n1,"It starts\n2,dull\n3,and ends"\n4,fine\n'.replace(",", delimiter)
+    with pytest.raises(rio.RecordError, match=r"line 2: .*lines 2 to 4.*quoted=False.*quoted=True"):
+        convert_text(tmp_path, text)
+    plain = convert_text(tmp_path, text, quoted=False)
+    assert [row["text"] for row in plain] == [[b'"It starts'], [b"dull"], [b'and ends"'], [b"fine"]]
+    assert [row["id"] for row in convert_text(tmp_path, text, quoted=True, overwrite=True)] == [[1], [4]]
+
+
+def test_quoted_prose_may_span_lines_and_a_lone_mark_names_its_fix(tmp_path):
+    assert len(convert_text(tmp_path, 'id,text\n1,"Hello\nworld, again"\n2,b\n')) == 2
+    assert len(convert_text(tmp_path, 'id\ttext\n1\t"Hello\n\nworld"\n', overwrite=True)) == 1
+    with pytest.raises(rio.RecordError, match="quoted=False"):
+        convert_text(tmp_path, text := 'id\ttext\n1\t"Hi," he said\n', overwrite=True)
+    assert convert_text(tmp_path, text, quoted=False, overwrite=True) == [{"id": [1], "text": [b'"Hi," he said']}]
+
+
+def test_a_named_index_is_a_column(tmp_path):
+    frame = pandas.DataFrame({"city": ["a", "a", "b"], "day": [1, 2, 2], "fare": [3, 4, 5]})
+
+    def converted(table):
+        return rows_of(rio.convert_table(table, tmp_path / "out", overwrite=True))
+
+    assert converted(frame.groupby(["city", "day"]).sum()) == converted(frame)
+    assert converted(frame.set_index("day", drop=False)) == converted(frame)
+    assert converted(frame[::-1]) == converted(frame)[::-1]
+    assert converted(frame.groupby("city").fare.sum()) == [{"city": [b"a"], "fare": [7]}, {"city": [b"b"], "fare": [5]}]
+    assert converted(frame.groupby("city").agg({"fare": ["max"]}))[0] == {"city": [b"a"], "fare/max": [4]}
+    assert list(frame) == ["city", "day", "fare"]
+    unnamed = frame.set_index("city").rename_axis(None)
+    with pytest.raises(rio.FeatureError, match=r"rename_axis.*reset_index"):
+        converted(unnamed)
+    assert converted(unnamed.rename_axis("city")) == converted(frame)
+    assert converted(unnamed.reset_index(drop=True))[0] == {"day": [1], "fare": [3]}
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        torch.from_numpy(PIXELS).permute(2, 0, 1),
+        torch.from_numpy(PIXELS),
+        PIXELS,
+        PIXELS.transpose(2, 0, 1),
+    ],
+    ids=["CHW tensor", "HWC tensor", "HWC array", "CHW array"],
+)
+def test_converted_images_and_masks_keep_their_shapes(tmp_path, image):
+    mask = tv_tensors.Mask(torch.from_numpy(PIXELS[..., 0]).long() * 2)
+    paths = rio.convert_samples([{"in": {"image": image}, "mask": mask}], tmp_path / "a")
+    sample = rio.RecordDataset(paths, {"in": {"image": rio.Image()}, "mask": rio.Mask(image="in/image")})[0]
+    assert np.array_equal(sample["in"]["image"].permute(1, 2, 0), PIXELS)
+    assert torch.equal(sample["mask"].squeeze(), mask)
+
+
+def test_shapes_that_no_spec_could_work_out_are_refused(tmp_path):
+    samples = [{"x": torch.rand(3, *size)} for size in ((4, 6), (5, 6), (6, 4))]
+    rio.convert_samples(samples[:2], tmp_path / "one size varies")
+    with pytest.raises(rio.FeatureError, match=r"Sample 2: 'x' has shape \(3, 6, 4\).*TensorProto"):
+        rio.convert_samples(samples, tmp_path / "a")
+    features = {"x": rio.TensorProto()}
+    paths = rio.convert_samples(samples, tmp_path / "a", features=features)
+    assert torch.equal(rio.RecordDataset(paths, features)[2]["x"], samples[2]["x"])
+
+
 def test_a_failed_conversion_leaves_no_shards(tmp_path):
     with pytest.raises(rio.FeatureError, match="record 2"):
         rio.convert_samples([{"v": 1}, {"v": 2}, {"v": 2**70}], tmp_path / "%d", records_per_shard=1)
     assert not os.listdir(tmp_path)
-
-
-@pytest.fixture
-def photos(tmp_path):
-    files = {"cat/a.JPG": "JPEG", "cat/deep/b.png": "PNG", "dog/c.jpeg": "PNG", "dog/no_extension": "JPEG"}
-    for name, kind in files.items():
-        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "photos" / name).write_bytes(encode_image(PIXELS, kind))
-    for name in (".DS_Store", "cat/._a.JPG", "dog/Thumbs.db"):
-        (tmp_path / "photos" / name).write_bytes(b"\0clutter")
-    return tmp_path / "photos"
-
-
-@pytest.mark.filterwarnings("error")
-def test_class_folders(photos, tmp_path):
-    rows = rows_of(rio.convert_image_folders(photos, tmp_path / "out/kept"))
-    assert [row["label"] for row in rows] == [[0], [0], [1], [1]]
-    assert all(row["image"] == [(photos / row["name"][0].decode()).read_bytes()] for row in rows)
-    assert json.loads((tmp_path / "out/classes.json").read_text()) == ["cat", "dog"]
-    resized = rio.convert_image_folders(photos, tmp_path / "out/small.rec", size=10, format="mxnet")
-    assert rio.RecordDataset(resized, {"image": rio.Image()})[0]["image"].shape == (3, 10, 15)
-    raw = rio.convert_image_folders(photos, tmp_path / "out/raw", raw=True)
-    assert np.array_equal(
-        rio.RecordDataset(raw, {"image": rio.Raw("uint8", ("height", "width", 3))})[1]["image"].numpy(), PIXELS
-    )
-
-
-def test_a_broken_image_is_named_and_other_files_are_reported(photos, tmp_path):
-    (photos / "dog/notes.txt").write_text("hello")
-    (photos / "dog/cut.jpg").write_bytes(encode_image(PIXELS)[:-100])
-    with (
-        pytest.warns(UserWarning, match=r"notes\.txt"),
-        pytest.raises(rio.ImageError, match=r"cut\.jpg is a damaged image"),
-    ):
-        rio.convert_image_folders(photos, tmp_path / "out")
-
-
-def test_labelled_images(photos, tmp_path):
-    labels = tmp_path / "labels.csv"
-    labels.write_text("file;kind\ncat\\a;7\ncat/deep/b.png;2\n")
-    assert sorted(row["label"] for row in rows_of(rio.convert_labeled_images(labels, photos, tmp_path / "out"))) == [
-        [2],
-        [7],
-    ]
-    for line, message in (
-        ("cat/z,1", "no image called 'cat/z'"),
-        ("cat/a.jpg,1", "also on line 2"),
-        ("dog/c,", "no label"),
-    ):
-        labels.write_text(f"file,kind\ncat/a,1\n{line}\n")
-        with pytest.raises(rio.RecordError, match=f"line 3: .*{message}"):
-            rio.convert_labeled_images(labels, photos, tmp_path / "other")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -56,6 +56,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _classes(text: str) -> str | list[str]:
+    return text if text.lower().endswith(".json") else text.split(",")
+
+
 def _json_object(text: str) -> dict[str, Any]:
     try:
         return {**json.loads(text)}
@@ -98,6 +102,7 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
     images("--labels", metavar="CSV", help="a table of image names and labels, in place of class folders")
     images("--image-column", metavar="NAME")
     images("--label-column", metavar="NAME")
+    images("--classes", type=_classes, metavar="JSON|A,B,...", help="in the labels' order; by default those beside OUT")
     images("--folds", type=_count, metavar="N", help="stratified; OUT needs {fold}")
     images("--shards-per-fold", type=_count, metavar="N")
     tables = command.add_argument_group("tables").add_argument
@@ -106,6 +111,7 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
     tables("--missing", action="append", metavar="TEXT", help="a cell that means no value; repeatable")
     tables("--delimiter", type=lambda text: text.replace("\\t", "\t"))
     tables("--decimal", choices=[".", ","], metavar="MARK")
+    tables("--quotes", dest="quoted", action=argparse.BooleanOptionalAction, help="whether marks quote a CSV's values")
     tables("--encoding")
 
 

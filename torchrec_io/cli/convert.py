@@ -12,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import plural
+from ..errors import RecordError, plural
 from ..formats.registry import is_record_file
 from ..records.patterns import normalize_path
+from ..records.whole_sets import refuse_several_splits
 from ..storage.files import display_name
 from ..storage.local import LocalStore
 from ..writing.converting import convert_records
 from ..writing.image_files import convert_image_folders, convert_labeled_images
 from ..writing.publishing import WorkFolder
 from ..writing.sharing import shared_among
+from ..writing.table_parts import files_matching
 from ..writing.tables import convert_table
 from ..writing.team import Team
 from .launch import job_digest, rank_and_size
@@ -36,8 +38,11 @@ _WRITER_OPTIONS = (
     "storage_options",
 )
 _MACHINE_OPTIONS = ("index_dir", "storage_options")  # ranks may differ in them
-_TABLE_NAME = re.compile(r"\.(parquet|jsonl|ndjson|json|arrow|feather|ipc)(\.gz)?$", re.IGNORECASE)
-_FLAGS = {"types": "type", "on_error": "skip-damaged"}
+_TABLE_NAME = re.compile(
+    r"\.(parquet|jsonl?|ndjson|arrow|feather|ipc|[ct]sv)(\.(gz|bz2|xz|zstd?|lz4))?$", re.IGNORECASE
+)
+_TFDS_SHARD = re.compile(r"-(\w+)\.(tfrecord|array_record)-\d+-of-\d+$")
+_FLAGS = {"types": "type", "on_error": "skip-damaged", "quoted": "no-quotes"}
 
 
 def _is_table(path: str) -> bool:
@@ -47,6 +52,21 @@ def _is_table(path: str) -> bool:
     return bool(
         file and not is_record_file(LocalStore().open(file)) and (_TABLE_NAME.search(path) or not named_as_records)
     )
+
+
+def _are_parts_of_a_table(sources: list[str]) -> bool:
+    verdicts = (_TABLE_NAME.search(path) and _is_table(path) for source in sources for path in files_matching(source))
+    return bool(next(verdicts, False)) and all(verdicts)
+
+
+def _shards(options: Namespace) -> list[str]:
+    paths = [file.path for file in find(options, any_splits=False)[0]]
+    if len(splits := sorted({match[1] for match in map(_TFDS_SHARD.search, paths) if match})) > 1:
+        raise RecordError(
+            f"These TFDS shards are of the splits {splits}, which would be merged. Convert each by itself, with a "
+            f"pattern such as '*-{splits[0]}.*'."
+        )
+    return paths
 
 
 def _has_class_folders(path: str) -> bool:
@@ -62,14 +82,18 @@ def _arrays(path: str) -> Any:
 
 def _choose(options: Namespace) -> tuple[Callable[..., list[str]], list[Any], str]:
     first = options.source[0]
+    if len(options.source) == 1 and options.labels:
+        return convert_labeled_images, [options.labels, first], "labelled images"
+    if _are_parts_of_a_table(options.source):
+        if all(map(os.path.isfile, options.source)):  # a shell may have expanded `data/*`
+            refuse_several_splits(options.source, "give convert_table a list of the files")
+        return convert_table, [options.source], "tables"
     if len(options.source) == 1:
-        if options.labels:
-            return convert_labeled_images, [options.labels, first], "labelled images"
         if os.path.isdir(first) and _has_class_folders(first):
             return convert_image_folders, [first], "class folders"
         if os.path.isfile(first) and _is_table(first):
             return convert_table, [_arrays(first) if first.lower().endswith((".npy", ".npz")) else first], "tables"
-    return convert_records, [[file.path for file in find(options)[0]]], "shards"
+    return convert_records, [_shards(options)], "shards"
 
 
 def _convert(options: Namespace) -> list[str]:

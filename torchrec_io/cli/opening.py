@@ -11,10 +11,10 @@ from ..records.shard_set import ShardSet
 from ..storage.files import FileInfo
 
 
-def find(options: Namespace) -> tuple[list[FileInfo], Catalog]:
+def find(options: Namespace, any_splits: bool = True) -> tuple[list[FileInfo], Catalog]:
     """A shell has already expanded `train/*`, so its files are treated here as that pattern's would be."""
     expanded = len(options.source) > 1 and all(map(os.path.isfile, options.source))
-    files = find_shards(options.source, options.storage_options, any_splits=True, from_a_shell=expanded)
+    files = find_shards(options.source, options.storage_options, any_splits=any_splits, from_a_shell=expanded)
     return files, Catalog.at(options.index_dir, options.storage_options)
 
 

@@ -128,7 +128,7 @@ def _as_png(image: Any) -> bytes:
     return out.getvalue()
 
 
-def _encoded_image(value: Any) -> bytes:
+def encoded_image(value: Any) -> bytes:
     if isinstance(value, _BYTES):
         if not image_format(value):
             raise BadValueError("is not an encoded image. Give plain pixels as an array, or use a Raw spec")
@@ -137,8 +137,8 @@ def _encoded_image(value: Any) -> bytes:
         from PIL.Image import fromarray
 
         pixels = as_array(value)
-        # Tensors are CHW. Arrays are HWC, unless they can only be CHW, as those of column() are.
-        if pixels.ndim == 3 and (hasattr(value, "detach") or len(pixels) <= 4 < pixels.shape[2]):
+        # Where both would do, tensors are CHW and arrays are HWC.
+        if pixels.ndim == 3 and len(pixels) <= 4 and (hasattr(value, "detach") or pixels.shape[2] > 4):
             pixels = pixels.transpose(1, 2, 0)
         pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
         if not (
@@ -237,7 +237,7 @@ def _values_by_spec(spec: specs.StoredSpec, value: Any, out: dict[Key, Any]) -> 
         return [_raw_bytes(spec, value, out)]
     if isinstance(spec, specs.Image):
         check_shape((len(value),) if spec.shape else (), spec.shape)
-        return list(map(_encoded_image, value if spec.shape else [value]))
+        return list(map(encoded_image, value if spec.shape else [value]))
     if isinstance(spec, specs.Bytes | specs.WordSpec):
         strings = [value] if isinstance(value, (str, *_BYTES)) else np.array(value, object).ravel().tolist()
         check_shape((len(strings),), spec.shape)
@@ -251,9 +251,9 @@ def _values_by_spec(spec: specs.StoredSpec, value: Any, out: dict[Key, Any]) -> 
         raise BadValueError("is of a type that a TensorProto cannot hold") from None
 
 
-def _encoded_mask(value: Any) -> bytes:
+def encoded_mask(value: Any) -> bytes:
     if isinstance(value, _BYTES) or is_pil_image(value):
-        return _encoded_image(value)
+        return encoded_image(value)
     numbers = as_array(value)
     numbers = numbers[0] if numbers.ndim == 3 and len(numbers) == 1 else numbers
     if (
@@ -263,7 +263,7 @@ def _encoded_mask(value: Any) -> bytes:
         or numbers.max(initial=0) > 65535
     ):
         raise BadValueError(f"is {numbers.dtype} of shape {numbers.shape}. A mask is a matrix of integers, 0 to 65,535")
-    return _encoded_image(numbers.astype(np.uint8 if numbers.max(initial=0) < 256 else np.uint16))
+    return encoded_image(numbers.astype(np.uint8 if numbers.max(initial=0) < 256 else np.uint16))
 
 
 def _box_lists(spec: specs.Boxes, value: Any, count: int) -> list[Array]:
@@ -307,7 +307,7 @@ def _entries(name: str, value: Any, spec: Any, out: dict[Key, Any]) -> list[tupl
         if isinstance(spec, specs.Boxes):
             return list(zip(keys, _box_lists(spec, value, len(keys)), strict=True))
         assert isinstance(spec, specs.Mask)
-        return [(keys[0], list(map(_encoded_mask, value if spec.shape else [value])))]
+        return [(keys[0], list(map(encoded_mask, value if spec.shape else [value])))]
     if not isinstance(spec, specs.StoredSpec):
         return []
     if isinstance(spec.key, tuple):

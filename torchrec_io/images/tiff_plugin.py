@@ -18,7 +18,7 @@ _IN_NATIVE_ORDER = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 
 class StoredTiff(TiffImagePlugin.TiffImageFile):
     def _setup(self) -> None:
-        self.tag_v2.pop(ORIENTATION, None)
+        self.stored_orientation = self.tag_v2.pop(ORIENTATION, None)
         if self.tag_v2.get(EXTRA_CHANNELS) == _UNSPECIFIED and self.tag_v2.get(PLANAR) != 2:
             self.tag_v2[EXTRA_CHANNELS] = _PLAIN_ALPHA  # Pillow would drop that band, such as infrared
         super()._setup()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import json
 import math
 import os
 import re
@@ -21,6 +19,7 @@ from ..formats.sniffing import image_format
 from ..images import pillow
 from ..pipeline.driver import read_records
 from ..pipeline.source import Source
+from ..records.class_names import classes_of
 from ..records.patterns import Paths
 from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
@@ -59,11 +58,8 @@ def _samples_of_shards(shards: ShardSet, count: int) -> list[dict[str, Any]]:
 
 def _saved_class_names(shards: ShardSet) -> Sequence[str]:
     store, folder = shards.catalog.store(shards.files[0]), os.path.dirname(shards.files[0].path)
-    with contextlib.suppress(ValueError, RecursionError):
-        if (file := find_file(store, f"{folder}/classes.json")) and isinstance(
-            names := json.loads(read(store.open(file))), list
-        ):
-            return names
+    if classes := classes_of(shards):
+        return classes
     file = find_file(store, f"{folder}/label.labels.txt")
     return read(store.open(file)).decode(errors="replace").splitlines() if file else ()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
@@ -17,6 +18,7 @@ from ..features.specs import TensorProto
 from ..inspection.judging import judged
 from ..pipeline.derived.common import DerivedRecords
 from ..pipeline.source import Source
+from ..records.class_names import classes_of
 from ..records.patterns import Paths
 from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
@@ -61,7 +63,6 @@ def shallow_copy(original: Any) -> Any:
 
 
 class DatasetBase(Collating, HasEpochStates):
-    class_names: Mapping[str, list[str]] = {}  # by feature; from_tfds fills it
     _described: Mapping[str, Leaf] = {}  # by key: all that a TFDS folder's metadata lists
 
     def _open(
@@ -133,6 +134,16 @@ class DatasetBase(Collating, HasEpochStates):
         else:
             self._work.set_transform(transform)
 
+    @functools.cached_property
+    def class_names(self) -> Mapping[str, list[str]]:
+        """By feature: from a TFDS folder's metadata, or for the label from the `classes.json` beside the shards."""
+        classes = classes_of(self._shard_set)
+        return {self._label_name(): classes} if classes else {}
+
+    def _label_name(self) -> str:
+        specs = self._work.found_specs.items()
+        return next(("/".join(path) for path, spec in specs if getattr(spec, "key", None) == "label"), "label")
+
     @property
     def num_records(self) -> int:
         """The records, steps or rows on all ranks together."""
@@ -156,6 +167,7 @@ class DatasetBase(Collating, HasEpochStates):
             10
         """
         view = shallow_copy(self)
+        vars(view).pop("targets", None)
         view._work = self._work.copy()
         view._source = dataclasses.replace(self._source, selection=self._source.selection.select(records))
         return view
@@ -224,7 +236,9 @@ class DatasetBase(Collating, HasEpochStates):
         """A dataset with these settings, of other samples."""
         kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
         derived: Any = object.__new__(kind)
-        derived._shard_set, derived.class_names = self._shard_set, self.class_names
+        derived._shard_set = self._shard_set
+        if "class_names" in vars(self):
+            derived.class_names = self.class_names
         derived._work = Work(records, features, transform, None, self._work.seeded, specs)
         source = dataclasses.replace(self._source, records=records, selection=Selection(range(len(records))))
         derived._source = derived._work.applied_to(source)

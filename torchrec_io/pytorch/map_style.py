@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ..errors import FeatureError
 from ..features.columns import Columns
 from ..pipeline.driver import read_records
 from ..records.patterns import Paths
@@ -71,6 +73,26 @@ class RecordDataset(DatasetBase, Dataset[Any]):
             index_dir=index_dir,
             storage_options=storage_options,
         )
+
+    @functools.cached_property
+    def classes(self) -> list[str]:
+        """The class names by label, as in `ImageFolder`."""
+        if self._label_name() not in self.class_names:
+            raise AttributeError("These shards have no classes. List their names in a classes.json beside them.")
+        return self.class_names[self._label_name()]
+
+    @functools.cached_property
+    def class_to_idx(self) -> dict[str, int]:
+        """The label of each class name, as in `ImageFolder`."""
+        return {name: label for label, name in enumerate(self.classes)}
+
+    @functools.cached_property
+    def targets(self) -> list[Any]:
+        """Each record's label, as in `ImageFolder`. The first use reads all records."""
+        try:
+            return self.column(self._label_name()).tolist()
+        except FeatureError as error:
+            raise AttributeError(f"targets are the feature 'label', which cannot be read. {error}") from None
 
     def __len__(self) -> int:
         return self.num_records

@@ -13,6 +13,9 @@ from ..errors import RecordError
 from ..storage.files import FileInfo, display_name
 
 _NUMBERED = re.compile(r"(.*?)(\d+)([-_]of[-_])(\d+)([^/]*)", re.DOTALL)
+_SPLIT = r"(?P<split>train|val|test|dev|eval)(ing|id|idation)?"
+SPLIT_FOLDER = re.compile(rf"(?P<start>(\w{{3}}_)?){_SPLIT}(?P<end>[-_ ]?(set|data|images|\d*))", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z=]){_SPLIT}(?![a-z])", re.IGNORECASE)
 # What compressing, downloading or copying a file adds to its name.
 _COPY_MARK = re.compile(
     r"\.(gz|gzip|zz?|zlib|deflate|snappy|bak|orig|old|te?mp|part|partial|crdownload)$|(~|_\.gstmp)$"
@@ -71,3 +74,16 @@ def leave_out_none_of_their_sets(files: Sequence[FileInfo], neighbours: Sequence
     """Whether a shell's `*` could have given these files."""
     named, there = (_numbered_sets(file.path for file in part) for part in (files, neighbours))
     return all(len(members) >= len(there.get(start, ())) for start, members in named.items())
+
+
+def refuse_several_splits(paths: Sequence[str], advice: str) -> None:
+    """By the words in which the paths differ."""
+    parts = [path.split("/") for path in paths]
+    shared = next((at for at, names in enumerate(zip(*parts, strict=False)) if len(set(names)) > 1), 0)
+    words = (_SPLIT_WORD.finditer("/".join(own[shared:])) for own in parts)
+    by_splits = {frozenset(word["split"].lower() for word in own): path for own, path in zip(words, paths, strict=True)}
+    if len(names := [display_name(path) for splits, path in by_splits.items() if splits]) > 1:
+        raise RecordError(
+            f"{names[0]} and {names[1]} are named for different splits, which would be merged. Convert each by "
+            f"itself, with a pattern that matches it alone. To merge them on purpose, {advice}."
+        )

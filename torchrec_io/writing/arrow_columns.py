@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from .._util.arrays import Array, offsets_of
 from ..errors import FeatureError, printable
 from ..features import specs
 from ..features.columns import split
-from ..features.encoding import BadValueError, as_float32
 from .arrow_sources import MOST_ROWS, Batches
+from .rounding import Rounding
 
 _CASTS = {"int": pa.int64(), "float": pa.float64(), "text": pa.large_string()}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
@@ -106,10 +105,11 @@ def _as_rows(values: Any, levels: tuple[_ListLevel, ...]) -> Any:
 class ArrowColumns:
     """`features` are the caller's specs, and those that the columns' types call for."""
 
-    def __init__(self, source: Batches, types: Mapping[str, str], features: Mapping[str, Any]) -> None:
-        self._source, self._types, self._given = source, types, features
+    def __init__(
+        self, source: Batches, types: Mapping[str, str], features: Mapping[str, Any], rounding: Rounding
+    ) -> None:
+        self._source, self._types, self._given, self._rounding = source, types, features, rounding
         self._first_row = 0
-        self._rounded: dict[str, None] = {}
         columns = [column for field in source.schema for column in _flattened(field.name, pa.nulls(0, field.type))]
         names = [column.name for column in columns]
         if not names:
@@ -125,9 +125,11 @@ class ArrowColumns:
         for column in columns:
             self._checked_values(column)
 
+    def _place(self, row: int | None) -> str:
+        return self._source.name + ("" if row is None else f", {self._source.place_of(self._first_row + row)}")
+
     def _error(self, column: _FlatColumn, row: int | None, problem: str) -> FeatureError:
-        place = "" if row is None else f", {self._source.place_of(self._first_row + row)}"
-        return FeatureError(f"{self._source.name}{place}: column {column.name!r} {problem}.")
+        return FeatureError(f"{self._place(row)}: column {column.name!r} {problem}.")
 
     def _spec_for(self, column: _FlatColumn) -> specs.Spec | None:
         """Lists of lists become feature lists, which keep each inner length."""
@@ -180,19 +182,11 @@ class ArrowColumns:
         return self._narrowed(column, values) if kind == pa.float64() else values
 
     def _narrowed(self, column: _FlatColumn, values: Any) -> Any:
-        wide, is_asked = values.fill_null(0).to_numpy(), self._types.get(column.name) == "float"
-        rounding = "any" if is_asked else "fractions"
-        try:
-            narrow = as_float32(wide, rounding)
-        except BadValueError:
-            item = _first_misfit(wide, rounding)
-            keep = f"features={{{column.name!r}: Raw('float64', {'(None,)' if column.levels else '()'})}}"
-            advice = f"Pass {keep} to keep it, or types={{{column.name!r}: 'text'}} (--type)"
-            advice += "; the type 'float' rounds it" if abs(wide[item]) <= np.finfo(np.float32).max else ""
-            problem = f"holds {wide[item].item()!r}, which float32 cannot hold. {advice}"
-            raise self._error(column, column.row_of(item), problem) from None
-        if not (is_asked or self._source.is_text or np.array_equal(narrow, wide, equal_nan=True)):
-            self._rounded[column.name] = None
+        def place_of(item: int) -> str:
+            return self._place(column.row_of(item))
+
+        wide = values.to_numpy(zero_copy_only=False)
+        narrow = self._rounding.narrowed(column.name, wide, place_of, bool(column.levels))
         return pa.array(narrow, mask=_null_mask(values))
 
     def _for_writer(self, column: _FlatColumn) -> Any:
@@ -209,7 +203,7 @@ class ArrowColumns:
 
     def parts(self, part_bytes: int) -> Iterator[dict[str, Any]]:
         for batch in self._source.batches:
-            row_bytes = batch.nbytes // max(len(batch), 1) + 32 * batch.num_columns
+            row_bytes = _bytes_of(batch) // max(len(batch), 1) + 32 * batch.num_columns
             step = min(max(part_bytes // row_bytes, 1), MOST_ROWS)
             for start in range(0, len(batch), step):
                 part = batch.slice(start, step)
@@ -217,22 +211,10 @@ class ArrowColumns:
                 columns = (column for name, array in arrays for column in _flattened(name, array))
                 yield {column.name: self._for_writer(column) for column in columns}
                 self._first_row += len(part)
-        if self._rounded:
-            warnings.warn(
-                f"{self._source.name}: the float64 columns {printable(list(self._rounded))} were rounded to float32. "
-                "Give them the type 'float' in types= (--type) to accept that, or a Raw('float64', shape) spec in "
-                "features= to keep every digit.",
-                stacklevel=3,
-            )
 
 
-def _first_misfit(values: Array, rounding: str) -> int:
-    low, high = 0, len(values)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            as_float32(values[low:middle], rounding)
-            low = middle
-        except BadValueError:
-            high = middle
-    return low
+def _bytes_of(batch: Any) -> int:
+    try:
+        return batch.nbytes
+    except pa.ArrowTypeError:  # of view types, before pyarrow 24
+        return batch.get_total_buffer_size()

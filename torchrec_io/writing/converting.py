@@ -24,12 +24,15 @@ from ..formats.container import Content
 from ..order.permutation import Use, derive_key, permute
 from ..payloads.messages import BadPayloadError
 from ..payloads.serializing import is_mxnet_image, serialize_example
+from ..records.class_names import classes_of
 from ..records.patterns import Paths
 from ..records.payloads import Payloads
 from ..records.reads import LONGEST_READ, in_parts, read_payloads
 from ..records.selection import Selection, checked_indexes
 from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
+from .record_encoder import flat_names
+from .sample_shapes import SampleShapes
 from .sharing import ConvertingWriter
 from .writer import WriterOptions
 
@@ -55,7 +58,7 @@ def convert_samples(
     num_threads: int = 1,
     **options: Unpack[WriterOptions],
 ) -> list[str]:
-    """Write samples as records, and return the shards' paths.
+    """Write samples as records, and return the shards' paths. Images and masks that have no spec become PNGs.
 
     Args:
         samples: An iterable or a torch Dataset, of what `RecordWriter.write` takes or of tuples.
@@ -76,6 +79,7 @@ def convert_samples(
         raise TypeError("convert_samples takes samples. For a dict of columns, use convert_table.")
     if count is not None and not hasattr(samples, "__iter__"):
         items = ordered_map(items.__getitem__, range(count), num_threads)
+    shapes = SampleShapes(flat_names(options.get("features") or {}))
     with ConvertingWriter(out, options) as writer, Progress("Converting", count, " records") as progress:
         for number, sample in enumerate(items):
             if isinstance(sample, tuple | list):
@@ -86,7 +90,7 @@ def convert_samples(
                         "Pass as many names=, such as ['image', 'label']."
                     )
                 sample = dict(zip(fields, sample, strict=True))
-            writer.write(sample)
+            writer.write(shapes.kept(sample, number) if isinstance(sample, Mapping) else sample)
             progress.advance(1)
     return writer.paths
 
@@ -205,7 +209,8 @@ def convert_records(
         ConvertingWriter(out, options) as writer,
         Progress("Converting", writer.share_of(len(numbers)), " records") as progress,
     ):
-        writer._refuse_to_replace([file.path for file in shards.files])
+        writer.destination.refuse_to_replace([file.path for file in shards.files])
+        writer.destination.add_classes(classes_of(shards))
         for own in writer.own_parts(range(len(numbers))):
             parts = in_parts(shards, numbers[own.start : own.stop], part_bytes=part_bytes)
             for payloads in ordered_map(read, parts, threads):

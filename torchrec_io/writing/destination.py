@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,9 +14,12 @@ from typing import NamedTuple
 from ..errors import RecordError
 from ..formats import mxnet
 from ..formats.container import Container
+from ..records.class_names import CLASSES_FILE, merged_classes, read_classes
 from ..records.index.catalog import Catalog
+from ..records.side_files import shards_among
+from ..records.whole_sets import SPLIT_FOLDER
 from ..storage.cache import PRIVATE
-from ..storage.files import display_name, find_file, is_url, read
+from ..storage.files import display_name, find_file, is_url
 from ..storage.journals import Journal
 from .publishing import FOLD, Publication, WorkFolder
 from .shard_file import ShardFile, mxnet_index_path, side_files
@@ -58,7 +62,7 @@ class Destination:
         self._token, self._rank = (team.token, team.rank) if team else (os.urandom(8).hex(), 0)
         self._is_shared = team is not None  # then the team clears up, once its ranks have stopped
         self._files: dict[str, ShardFile] = {}  # by label
-        self._side_files: dict[str, bytes] = {}
+        self._classes: list[str] = []
         self.staged: list[StagedShard] = []
         self.paths: list[str] = []
         self._publication = None if self._rank else Publication(self._work, self._token, settings.catalog.folder)
@@ -84,16 +88,39 @@ class Destination:
             if os.path.realpath(source) in targets:
                 raise RecordError(f"{display_name(source)} is both the source and the output. Write to another name.")
 
-    def add_side_file(self, name: str, content: bytes) -> None:
-        """Shards in one folder share it, so it must not change under those that are there."""
-        for path in {names.beside(name) for names in self._names}:
-            file = find_file(self._store, path)
-            if file and not self._settings.overwrite and read(self._store.open(file)) != content:
-                raise FileExistsError(
-                    errno.EEXIST,
-                    f"{file.name} exists and differs. Write to another folder, or pass overwrite=True (--overwrite)",
-                )
-            self._side_files[path] = content
+    def classes_beside(self) -> list[str]:
+        return max((read_classes(self._store, names.beside(CLASSES_FILE)) for names in self._names), key=len)
+
+    def training_classes(self) -> list[str]:
+        """Where each split has a folder of its own."""
+        parent, name = os.path.split(self._work.root)
+        is_another_split = SPLIT_FOLDER.fullmatch(name) and name != "train"
+        return read_classes(self._store, os.path.join(parent, "train", CLASSES_FILE)) if is_another_split else []
+
+    def may_replace_classes(self) -> bool:
+        """Only if no shard that stays may rest on them."""
+        folders = {os.path.dirname(names.pattern) or "." for names in self._names}
+        there = [file for folder in folders if self._store.names(folder) for file in self._store.list(folder)]
+        others = {os.path.basename(file.path) for file in shards_among(self._store, there)}
+        return self._settings.overwrite and others <= set(map(os.path.basename, self.old_shards()))
+
+    def add_classes(self, classes: list[str]) -> None:
+        self._classes = classes
+        self._class_files()
+
+    def _class_files(self) -> dict[str, bytes]:
+        """Those that must be written. Asked again at the end, since another split may have come in between."""
+        files = {}
+        for path in {names.beside(CLASSES_FILE) for names in self._names} if self._classes else ():
+            theirs = read_classes(self._store, path)
+            is_another_programs = not theirs and find_file(self._store, path)
+            merged = None if is_another_programs else merged_classes(self._classes, theirs)
+            if merged is None and not self.may_replace_classes():
+                advice = "It numbers other classes, and shards beside it may rest on that. Write to another folder"
+                raise _exists(path, advice)
+            if merged != theirs:
+                files[path] = (json.dumps(merged or self._classes, indent=0) + "\n").encode()
+        return files
 
     def new_shard(self, fold: int, part: int) -> ShardFile:
         if self._publication:
@@ -138,17 +165,18 @@ class Destination:
         self._refuse_existing()
         paths: dict[str, str] = {}
         removals: list[str] = []
+        small_files = self._class_files()
         for fold, names in enumerate(self._names):
             labels = [shard.label for shard in sorted(shards, key=lambda shard: shard.part) if shard.fold == fold]
             new = [names.path(number, len(labels)) for number in range(len(labels))]
             paths.update(zip(labels, new, strict=True))
             removals += self._outdated(names, new)
             if names.needs_count(len(new)):
-                self._side_files[names.count_path] = b"%d\n" % len(new)
+                small_files[names.count_path] = b"%d\n" % len(new)
         moves = {path: self._work.path(self._token, label) for label, path in paths.items()}
         if self._settings.container is mxnet:
             moves |= {mxnet_index_path(path): staged + _MXNET_INDEX for path, staged in moves.items()}
-        for number, (path, content) in enumerate(self._side_files.items()):
+        for number, (path, content) in enumerate(small_files.items()):
             moves[path] = self._work.path(self._token, f"side-{number}")
             self._store.create(moves[path], content)
         self._pass_on_permissions(moves)

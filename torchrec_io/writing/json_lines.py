@@ -10,7 +10,7 @@ import collections
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -45,10 +45,10 @@ class _JsonField:
     """What all lines hold at one place."""
 
     def __init__(self, name: str, depth: int, types: Mapping[str, str], names: set[str]) -> None:
-        self.name, self._depth, self._types, self._names = name, depth, types, names
+        self.name, self._depth, self.types, self.names = name, depth, types, names
         self._given = types.get(name)
         self._kind: type | None = str if self._given == "text" else None
-        self._first_line = 0
+        self._first_line = ""
         self.members: dict[str, _JsonField] = {}  # a list's items are under ""
 
     def misfit(self, problem: str) -> _BadLineError:
@@ -58,20 +58,20 @@ class _JsonField:
     def _member(self, key: str) -> _JsonField:
         if key not in self.members:
             name = f"{self.name}/{key}" if self._depth and self._kind is dict else key or self.name
-            self._names.add(name)
-            if len(self._names) > _MOST_KEYS or self._depth > _DEEPEST:
+            self.names.add(name)
+            if len(self.names) > _MOST_KEYS or self._depth > _DEEPEST:
                 raise self.misfit(f"has more than {_MOST_KEYS:,} keys or {_DEEPEST} levels")
-            self.members[key] = _JsonField(name, self._depth + 1, self._types, self._names)
+            self.members[key] = _JsonField(name, self._depth + 1, self.types, self.names)
         return self.members[key]
 
-    def add(self, value: Any, line: int) -> None:
+    def add(self, value: Any, line: str) -> None:
         kind = type(value)
         if value is None or self._given == "text":
             return
         if self._kind is None:
             self._kind, self._first_line = kind, line
         elif _KINDS[kind] != _KINDS[self._kind]:
-            raise self.misfit(f"holds {_KINDS[kind]}, and {_KINDS[self._kind]} on line {self._first_line}")
+            raise self.misfit(f"holds {_KINDS[kind]}, and {_KINDS[self._kind]} on {self._first_line}")
         if kind is float and math.isinf(value):
             raise _BadLineError(f"column {self.name!r} holds a number too large for any float. Put it in quotes")
         if kind is float or (kind is int and self._given == "float"):
@@ -123,28 +123,31 @@ def _survey(file: TableFile, root: _JsonField) -> int:
             record = decoder.decode(text)
             if not isinstance(record, dict):
                 raise _BadLineError(f"this is no JSON object. {advice}")
-            root.add(record, line)
+            root.add(record, f"line {line} of {file.name}")
         except _BadLineError as error:
             raise file.error(line, str(error)) from None
         except (ValueError, RecursionError) as error:
             raise file.error(line, f"this is not JSON ({getattr(error, 'msg', error)}). {advice}") from None
         rows += 1
-    if not rows:
-        raise file.error(None, "the file is empty")
     return rows
 
 
-def batches_of_json(file: TableFile, types: Mapping[str, str], part_bytes: int) -> Batches:
-    names: set[str] = set()
-    root = _JsonField("", 0, types, names)
-    rows = _survey(file, root)
+def batches_of_json(files: Sequence[TableFile], types: Mapping[str, str], part_bytes: int) -> list[Batches]:
+    root = _JsonField("", 0, types, set())
+    counts = [_survey(file, root) for file in files]
+    if not any(counts):
+        raise files[0].error(None, "the file is empty")
+    return [_batches(file, root, rows, part_bytes) for file, rows in zip(files, counts, strict=True)]
+
+
+def _batches(file: TableFile, root: _JsonField, rows: int, part_bytes: int) -> Batches:
     schema = pa.schema(list(root.arrow_type()))
 
     def array_of(part: list[tuple[int, str]], records: list[Any], field: Any) -> Any:
         member = root.members[field.name]
         values = [record.get(field.name) for record in records]
         try:
-            return pa.array(list(map(member.as_given, values)) if types else values, field.type)
+            return pa.array(list(map(member.as_given, values)) if root.types else values, field.type)
         except (pa.ArrowException, UnicodeError, OverflowError) as error:
             for row in range(len(part)) if len(part) > 1 else ():  # one of them raises, with its line
                 array_of(part[row : row + 1], records[row : row + 1], field)
@@ -153,11 +156,11 @@ def batches_of_json(file: TableFile, types: Mapping[str, str], part_bytes: int) 
             raise file.error(part[0][0], str(member.misfit(f"holds a number that no float can ({error})"))) from None
 
     def batches() -> Iterator[Any]:
-        for part in in_parts_of(part_bytes, _lines(file), lambda row: 2 * len(row[1]) + 16 * len(names)):
+        for part in in_parts_of(part_bytes, _lines(file), lambda row: 2 * len(row[1]) + 16 * len(root.names)):
             records = [json.loads(text) for _, text in part]
             yield pa.record_batch([array_of(part, records, field) for field in schema], schema=schema)
 
     def place_of(row: int) -> str:
         return f"line {next(itertools.islice(_lines(file), row, None))[0]}"
 
-    return Batches(schema, batches(), rows, file.name, place_of, is_text=True)
+    return Batches(schema, batches(), rows, file.name, place_of, is_text=True, path=file.path)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..features.given_columns import slice_of
@@ -42,10 +42,12 @@ class ConvertingWriter(RecordWriter):
         self._team, self._folds = _team.get(), folds
         self._rank, self._ranks = (self._team.rank, self._team.size) if self._team else (0, 1)
         self._parts_dealt = 0
+        self.takes_names = options.get("format") != "mxnet"  # its image records have no place for one
         super().__init__(out, **options)
 
-    def add_side_file(self, name: str, content: bytes) -> None:
-        self._destination.add_side_file(name, content)
+    @property
+    def destination(self) -> Destination:
+        return self._destination
 
     def own_parts(self, numbers: range, *, fold: int = 0, cuts: bool = True) -> Iterator[range]:
         """This rank's share of some records. They start a new shard, and without `cuts` one rank gets them all."""
@@ -60,9 +62,6 @@ class ConvertingWriter(RecordWriter):
     def share_of(self, count: int) -> int | None:
         """For a progress bar."""
         return None if self._team else count
-
-    def _refuse_to_replace(self, sources: Iterable[str]) -> None:
-        self._destination.refuse_to_replace(sources)
 
     def _open(self, settings: WriterSettings) -> Destination:
         return Destination(settings, whole=True, folds=self._folds, team=self._team)
