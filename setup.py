@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+from pathlib import Path
 
 from setuptools import Extension, setup
 
@@ -11,16 +12,16 @@ if sys.platform == "win32":
 
 # The buffer protocol joined the stable ABI in Python 3.11. Free-threaded builds have no stable ABI.
 STABLE_ABI = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
-HEADERS = ("binding", "records", "encode", "image", "jpeg", "pixels")
+NATIVE = Path("torchrec_io/_native")
 # The first keeps floats the same on every CPU. The others let loops over them be vectorized, and change no result.
 FLOAT_FLAGS = ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
 
 
-def extension(name, sources, libraries=()):
+def extension(name, libraries=()):
     return Extension(
-        f"torchrec_io._native.{name}",
-        [f"torchrec_io/_native/{source}.c" for source in sources],
-        depends=[f"torchrec_io/_native/{header}.h" for header in HEADERS],
+        f"torchrec_io._native._{name}",
+        sorted(map(str, NATIVE.glob(f"{name}/*.c"))),
+        depends=sorted(map(str, NATIVE.rglob("*.h"))),
         libraries=list(libraries),
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
         extra_compile_args=["-O3", "-std=gnu11", "-fvisibility=hidden", *FLOAT_FLAGS],
@@ -30,31 +31,6 @@ def extension(name, sources, libraries=()):
 
 
 setup(
-    ext_modules=[
-        extension(
-            "_records",
-            [
-                "records_module",
-                "crc32c",
-                "frames",
-                "files",
-                "parse",
-                "pipeline",
-                "encode",
-                "encode_module",
-                "permute",
-                "words",
-                "packing",
-                "highway",
-                "riegeli",
-            ],
-        ),
-        extension(
-            "_pixels",
-            ["pixels_module", "draw", "render", "resize", "colour", "warp", "filters", "output", "headers"],
-            ["m"],
-        ),
-        extension("_jpeg", ["jpeg_module", "jpeg", "huffman", "self_check"], ["jpeg"]),
-    ],
+    ext_modules=[extension("records"), extension("pixels", ["m"]), extension("jpeg", ["jpeg"])],
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
 )

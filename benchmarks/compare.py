@@ -17,7 +17,7 @@ from typing import NamedTuple
 from workloads import RECIPES, SAMPLES, WORKLOADS, batch_of, kind_of, make, shard_paths
 
 HERE = Path(__file__).resolve().parent
-NATIVE = HERE.parent / "torchrec_io" / "_native"
+NATIVE = HERE.parent / "torchrec_io" / "_native" / "records"
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore", "CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -54,8 +54,8 @@ def in_new_process(*arguments):
 def child(source, kind, order):
     """The first batch's delay, an epoch's time, and the peak of private memory."""
     (
-        importlib.import_module("torchrec_io.pytorch.iterable"),
-        importlib.import_module("torchrec_io.pytorch.loader"),
+        importlib.import_module("torchrec_io.pytorch.datasets.iterable"),
+        importlib.import_module("torchrec_io.pytorch.loader.record_loader"),
         transform(kind),
     )
     start = time.perf_counter()

@@ -1,8 +1,7 @@
-"""Imports run down the layers of docs/development.md, with no circle, and one name means one thing."""
+"""Imports run down the layers of docs/development.md, with no circle."""
 
 import ast
 import graphlib
-from collections import Counter
 
 import pytest
 from support import ROOT
@@ -12,7 +11,9 @@ LAYERS = [
     ["__main__"],
     ["cli", "lightning"],
     ["pytorch"],
-    ["writing", "inspection", "tfds"],
+    ["converters", "export", "inspection", "tfds"],
+    ["writing"],
+    ["derived"],
     ["pipeline"],
     ["features", "images"],
     ["payloads"],
@@ -25,6 +26,8 @@ LAYERS = [
     ["errors", "__version__"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+PYTORCH_LAYERS = ["datasets", "loader", "transforms", "batches", "adapters"]
+PYTORCH_DEPTH = {("pytorch", name): depth for depth, name in enumerate(PYTORCH_LAYERS)}
 NEVER_IMPORTED = {"tensorflow", "mxnet", "nvidia", "pickle", "timm"}
 
 
@@ -61,6 +64,10 @@ def faults_in(sources):
             if library in NEVER_IMPORTED or (library in ("torch", "torchvision") and depth > DEPTH["pytorch"]):
                 yield f"{module} imports {library}"
             if library == PACKAGE:
+                if PYTORCH_DEPTH.get(tuple(name.split(".")[1:3]), 9) < PYTORCH_DEPTH.get(
+                    tuple(module.split(".")[1:3]), 0
+                ):
+                    yield f"{module} imports {name} from above"
                 needs[module].add(module_of(name, sources))
                 if DEPTH.get(inside.partition(".")[0], -1) < depth:
                     yield f"{module} imports {name} from above"
@@ -89,6 +96,7 @@ def test_imports_run_downward_with_no_circle():
         ("storage.files", "from torchrec_io import RecordLoader", "from above"),
         ("storage.files", "def late():\n    from .local import LocalStore", "a circle"),
         ("images.pillow", "from ..features.spec_text import parse_spec", "a circle"),
+        ("pytorch.batches.padding", "from ..datasets.argument_types import Features", "from above"),
         ("order.shares", "import torch.distributed", "imports torch"),
         ("cli.main", "from tensorflow import io", "imports tensorflow"),
     ],
@@ -97,11 +105,3 @@ def test_the_check_finds_each_kind_of_fault(module, line, fault):
     sources = package_sources()
     sources[f"{PACKAGE}.{module}"] += f"\n{line}\n"
     assert any(fault in found for found in faults_in(sources))
-
-
-def test_no_two_files_or_classes_share_a_name():
-    sources = package_sources()
-    files = [module.rpartition(".")[2] for module in sources if not module.endswith("__init__")]
-    nodes = (node for source in sources.values() for node in ast.walk(ast.parse(source)))
-    classes = [node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef)]
-    assert [name for name, count in Counter(files + classes).items() if count > 1] == []

@@ -13,6 +13,9 @@ if sys.platform == "win32":
     raise ImportError("torchrec_io runs on Linux and macOS. On Windows, install it in WSL 2.")
 
 if TYPE_CHECKING:
+    from .converters.converting import convert_records, convert_samples
+    from .converters.image_files import convert_image_folders, convert_labeled_images
+    from .converters.tables import convert_table
     from .errors import CorruptRecordError, CropError, FeatureError, ImageError, LimitError, RecordError
     from .features.specs import (
         Boxes,
@@ -32,42 +35,39 @@ if TYPE_CHECKING:
     )
     from .inspection.preview import show
     from .order.state import StateError
-    from .pytorch.base import Shard
-    from .pytorch.iterable import IterableRecordDataset
-    from .pytorch.loader import RecordLoader
-    from .pytorch.map_style import RecordDataset
-    from .pytorch.mixture import Mixture, mix
-    from .pytorch.packed import pack
-    from .pytorch.padding import Padded, Ragged, pad
-    from .pytorch.stats import LoaderStats
-    from .pytorch.stepping import Step, steps
-    from .pytorch.stream import Stream
-    from .pytorch.tfds_datasets import from_tfds
-    from .pytorch.views import Views
+    from .pytorch.batches.padding import Padded, Ragged, pad
+    from .pytorch.datasets.base import Shard
+    from .pytorch.datasets.iterable import IterableRecordDataset
+    from .pytorch.datasets.map_style import RecordDataset
+    from .pytorch.datasets.mixture import Mixture, mix
+    from .pytorch.datasets.packed import pack
+    from .pytorch.datasets.stepping import Step, steps
+    from .pytorch.datasets.tfds_datasets import from_tfds
+    from .pytorch.loader.record_loader import RecordLoader
+    from .pytorch.loader.stats import LoaderStats
+    from .pytorch.loader.stream import Stream
+    from .pytorch.transforms.views import Views
     from .storage.files import FileChangedError
-    from .writing.converting import convert_records, convert_samples
-    from .writing.image_files import convert_image_folders, convert_labeled_images
-    from .writing.tables import convert_table
     from .writing.writer import RecordWriter
 
 # Imported on first use, so that the command line and the writer never wait for torch.
 _MODULES = {
-    "pytorch.stream": ("Stream",),
-    "pytorch.stats": ("LoaderStats",),
-    "pytorch.base": ("Shard",),
+    "pytorch.loader.stream": ("Stream",),
+    "pytorch.loader.stats": ("LoaderStats",),
+    "pytorch.datasets.base": ("Shard",),
     "storage.files": ("FileChangedError",),
     "order.state": ("StateError",),
-    "pytorch.padding": ("Padded", "Ragged", "pad"),
-    "pytorch.map_style": ("RecordDataset",),
-    "pytorch.mixture": (
+    "pytorch.batches.padding": ("Padded", "Ragged", "pad"),
+    "pytorch.datasets.map_style": ("RecordDataset",),
+    "pytorch.datasets.mixture": (
         "Mixture",
         "mix",
     ),
-    "pytorch.iterable": ("IterableRecordDataset",),
-    "pytorch.tfds_datasets": ("from_tfds",),
-    "pytorch.packed": ("pack",),
-    "pytorch.stepping": ("Step", "steps"),
-    "pytorch.views": ("Views",),
+    "pytorch.datasets.iterable": ("IterableRecordDataset",),
+    "pytorch.datasets.tfds_datasets": ("from_tfds",),
+    "pytorch.datasets.packed": ("pack",),
+    "pytorch.datasets.stepping": ("Step", "steps"),
+    "pytorch.transforms.views": ("Views",),
     "errors": ("CropError", "CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
     "inspection.preview": ("show",),
     "features.specs": (
@@ -86,10 +86,10 @@ _MODULES = {
         "Text",
         "Valid",
     ),
-    "pytorch.loader": ("RecordLoader",),
-    "writing.converting": ("convert_records", "convert_samples"),
-    "writing.image_files": ("convert_image_folders", "convert_labeled_images"),
-    "writing.tables": ("convert_table",),
+    "pytorch.loader.record_loader": ("RecordLoader",),
+    "converters.converting": ("convert_records", "convert_samples"),
+    "converters.image_files": ("convert_image_folders", "convert_labeled_images"),
+    "converters.tables": ("convert_table",),
     "writing.writer": ("RecordWriter",),
 }
 

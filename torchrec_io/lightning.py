@@ -12,11 +12,11 @@ from .features.spec_text import with_specs_parsed
 from .features.specs import Valid
 from .order.shares import Placement
 from .order.state import StateError
-from .pytorch.iterable import IterableRecordDataset
-from .pytorch.loader import RecordLoader
-from .pytorch.map_style import RecordDataset
-from .pytorch.stream import Stream, core_of
-from .pytorch.transforms import Work
+from .pytorch.datasets.iterable import IterableRecordDataset
+from .pytorch.datasets.map_style import RecordDataset
+from .pytorch.loader.record_loader import RecordLoader
+from .pytorch.loader.stream import Stream, core_of
+from .pytorch.transforms.processing import Work
 
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
     from pytorch_lightning import LightningDataModule  # its Trainer takes no class of the other package
@@ -24,7 +24,7 @@ else:
     from lightning.pytorch import LightningDataModule
 
 if TYPE_CHECKING:
-    from .pytorch.argument_types import Features, SampleTransform
+    from .pytorch.datasets.argument_types import Features, SampleTransform
 else:
     Features = SampleTransform = Any  # only under Any does LightningCLI build whatever its YAML describes
 

@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 
 from torchrec_io.images.geometry import plan_crops
 from torchrec_io.images.operations import Code, Interpolation
-from torchrec_io.pytorch.randomness import seed_generators
+from torchrec_io.pytorch.transforms.randomness import seed_generators
 
 pytestmark = pytest.mark.usefixtures("needs_c")
 

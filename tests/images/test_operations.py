@@ -22,7 +22,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from torchrec_io.images.operations import Code
-from torchrec_io.pytorch.randomness import seed_generators
+from torchrec_io.pytorch.transforms.randomness import seed_generators
 
 pytestmark = pytest.mark.usefixtures("needs_c")
 

@@ -7,7 +7,7 @@ from torch.utils.data import ChainDataset, DataLoader, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torchrec_io as rio
-from torchrec_io.pytorch import collation
+from torchrec_io.pytorch.batches import collation
 
 IN_C = torch.jit.CompilationUnit("def read(sample: Dict[str, Tensor]):\n    return sample['id']\n")
 

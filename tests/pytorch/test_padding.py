@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 import torchrec_io as rio
 from torchrec_io._util.trees import map_leaves
 from torchrec_io.features.columns import Rule
-from torchrec_io.pytorch.padding import variable_lengths
+from torchrec_io.pytorch.batches.padding import variable_lengths
 
 
 @pytest.mark.usefixtures("both_paths")

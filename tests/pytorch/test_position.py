@@ -10,7 +10,7 @@ import torch
 from support import ID, flip, id_frames, ids
 
 import torchrec_io as rio
-from torchrec_io.pytorch import stats as stats_module
+from torchrec_io.pytorch.loader import stats as stats_module
 from torchrec_io.records.shard_records import ShardRecords
 
 
@@ -109,7 +109,7 @@ def test_any_ranks_state_restores_all_after_a_whole_batch_was_left_out(tmp_path,
 
 def test_an_empty_batch_has_the_form_of_the_others():
     from torchrec_io.features.columns import Rule, Rules
-    from torchrec_io.pytorch.collation import collate_nothing
+    from torchrec_io.pytorch.batches.collation import collate_nothing
 
     rules = Rules({("pad",): Rule(0), ("bag",): Rule(0, ragged="offsets")})
     sample = {"pad": torch.ones(3), "bag": torch.ones(3), "row": (torch.ones(2), "a"), "texts": ["a"], "n": 1}

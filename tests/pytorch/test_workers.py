@@ -16,7 +16,7 @@ from support import ID, id_frames, ids, write
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import torchrec_io as rio
-from torchrec_io.pytorch.ranks import cores_of_this_rank
+from torchrec_io.pytorch.adapters.ranks import cores_of_this_rank
 from torchrec_io.storage import pool
 
 LOADERS = [rio.RecordLoader, DataLoader]
@@ -194,5 +194,5 @@ def test_a_rank_gets_its_share_of_96_cores(monkeypatch, environment, own, parent
     monkeypatch.setattr(os, "environ", environment)
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(parents if pid else own), raising=False)
-    monkeypatch.setattr("torchrec_io.pytorch.ranks.core_quota", lambda: None)
+    monkeypatch.setattr("torchrec_io.pytorch.adapters.ranks.core_quota", lambda: None)
     assert cores_of_this_rank() == expected

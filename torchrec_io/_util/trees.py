@@ -54,3 +54,10 @@ def leaves_in(value: Any, is_leaf: Callable[[Any], bool]) -> list[Any]:
 
     map_leaves(note, value, is_leaf)
     return found
+
+
+def shallow_copy(original: Any) -> Any:
+    """Unlike `copy.copy`, it does not go through the pickling hooks."""
+    duplicate = object.__new__(type(original))
+    duplicate.__dict__.update(original.__dict__)
+    return duplicate

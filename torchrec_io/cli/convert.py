@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from ..converters.converting import convert_records
+from ..converters.image_files import convert_image_folders, convert_labeled_images
+from ..converters.table_parts import files_matching
+from ..converters.tables import convert_table
 from ..errors import RecordError, plural
 from ..formats.registry import is_record_file
 from ..records.patterns import normalize_path
 from ..records.whole_sets import refuse_several_splits
 from ..storage.files import display_name
 from ..storage.local import LocalStore
-from ..writing.converting import convert_records
-from ..writing.image_files import convert_image_folders, convert_labeled_images
 from ..writing.publishing import WorkFolder
 from ..writing.sharing import shared_among
-from ..writing.table_parts import files_matching
-from ..writing.tables import convert_table
 from ..writing.team import Team
 from .launch import job_digest, rank_and_size
 from .opening import find

@@ -14,7 +14,7 @@ from .pieces import BadPieceError
 
 # By the byte that Riegeli stores.
 CODECS = {0: None, ord("z"): "zstd", ord("b"): "brotli", ord("s"): "snappy"}
-_COPIED, _JOINED, _LEFT = range(3)  # as in _native/records.h
+_COPIED, _JOINED, _LEFT = range(3)  # as in _native/records/records.h
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_WIDEST_WINDOW = (27 - 10) << 3  # the header's byte for 128 MiB
 

@@ -1,4 +1,4 @@
-"""FarmHash's Fingerprint64, which TensorFlow hashes words with. This is the plain twin of _native/words.c."""
+"""FarmHash's Fingerprint64, which TensorFlow hashes words with. This is the plain twin of _native/records/words.c."""
 
 from __future__ import annotations
 

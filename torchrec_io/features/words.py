@@ -33,7 +33,7 @@ def _fingerprints(words: Sequence[bytes]) -> Array:
 
 
 class Words(NamedTuple):
-    """As the structure of that name in _native/records.h. A vocabulary's words are known by their 64-bit hashes."""
+    """As the structure of that name in records.h. A vocabulary's words are known by their 64-bit hashes."""
 
     buckets: int
     first_bucket: int = 0

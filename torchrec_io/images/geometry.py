@@ -1,6 +1,6 @@
 """Crops, resizes and flips as arithmetic on sizes, for Pillow to carry out where the C extension is not built.
 
-_native/draw.c draws the same crops from the same seeds. Pairs are (height, width).
+_native/pixels/draw.c draws the same crops from the same seeds. Pairs are (height, width).
 """
 
 from __future__ import annotations

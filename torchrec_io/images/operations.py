@@ -1,6 +1,6 @@
 """What can be done to an image natively. Pairs are (rows, columns).
 
-Each `encode` writes a node of a program, in the order in which _native/draw.c reads it.
+Each `encode` writes a node of a program, in the order in which _native/pixels/draw.c reads it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ Fill: TypeAlias = tuple[float, float, float]  # a gray image uses the first
 
 NO_FILL: Fill = (-1, -1, -1)  # of a warp in torch, whose zeros then stay as they were sampled
 
-# The numbers of these five are those of _native/pixels.h and draw.c.
+# The numbers of these five are those of _native/pixels/pixels.h and draw.c.
 Code = enum.IntEnum(
     "Code",
     "SEQUENCE PICK RESEED RANDOM_RESIZED_CROP CENTER_CROP RANDOM_CROP FIT CROP RESIZE FLIP PAD WARP BLUR ERASE "

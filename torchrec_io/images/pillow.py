@@ -183,7 +183,7 @@ def detached(image: Image, mode: str | None) -> Image:
 
 
 def shrink_for(box: int, resized: int) -> int:
-    """Along one axis, by the rule of _native/render.c."""
+    """Along one axis, by the rule of _native/pixels/render.c."""
     return next((shrink for shrink in (8, 4, 2) if box // shrink >= max(2 * resized, 128)), 1)
 
 

@@ -14,7 +14,7 @@ from .._util.arrays import Array
 from ..payloads.dtypes import numpy_dtype
 from .operations import InOrder, Size
 
-OUTPUT_DTYPES = ("uint8", "float32", "float16", "bfloat16")  # in the order of OutputType in _native/pixels.h
+OUTPUT_DTYPES = ("uint8", "float32", "float16", "bfloat16")  # in the order of OutputType in _native/pixels/pixels.h
 
 
 class Form(enum.Enum):

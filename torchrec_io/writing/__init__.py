@@ -1,1 +1,1 @@
-"""Writers, sharding and converters."""
+"""The writer, and publishing its shards."""

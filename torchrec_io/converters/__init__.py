@@ -1,0 +1,1 @@
+"""Tables, images, samples and records into shards."""

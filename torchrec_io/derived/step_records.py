@@ -1,0 +1,152 @@
+"""The steps of some records, numbered record by record."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._util.arrays import Array, offsets_of
+from ..errors import FeatureError
+from ..features.columns import FeaturePath
+from ..features.schema import Schema
+from ..images.recipe import ImagePlan
+from ..order.permutation import Use, derive_key, random_bits
+from ..records.feature_tables import UNREADABLE
+from ..records.selection import Selection
+from ..records.shard_set import ShardSet
+from .common import DerivedRecords, raise_unless_skipped
+from .step_reads import StepPlaces, StepReads
+from .step_schema import StepSchema
+from .step_tables import StepTables
+from .step_windows import StepWindow
+
+_BOOKKEEPING_BYTES = 200  # of a step in a shuffle window. Block order rests on it.
+
+
+class StepRecords(DerivedRecords):
+    """A damaged record counts as one step, which is lost when it is read."""
+
+    noun = "step"
+
+    def __init__(
+        self,
+        shards: ShardSet,
+        selection: Selection,
+        windows: Sequence[StepWindow],
+        stride: int,
+        per_record: int | None,
+        seed: int,
+        skips_damage: bool,
+    ) -> None:
+        super().__init__(shards, selection)
+        self._windows, self._stride, self._per_record = windows, stride, per_record
+        self._seed, self._epoch = seed, 0
+        offsets = [0, *(offset for window in windows for offset in window.offsets)]
+        self._before, self._after = -min(offsets), max(offsets)
+        self._tables = StepTables(shards, [cut for window in windows for cut, _ in window.cuts], selection.first())
+        self._lengths = self._checked_lengths(skips_damage)
+        counts = -(-np.abs(self._lengths) // stride)
+        self._starts = offsets_of(counts if per_record is None else np.full(len(counts), per_record))
+
+    def _checked_lengths(self, skips_damage: bool) -> Array:
+        """-1 for a damaged record."""
+        numbers, cuts = self.selection.at(np.arange(len(self.selection))), self._tables.cuts
+        lengths = self._tables.counts(next(cut for cut in cuts if cut.has_steps), numbers)
+        is_unreadable, differs = np.zeros((2, len(numbers)), bool)
+        for cut in cuts:
+            counts = self._tables.counts(cut, numbers)
+            is_unreadable |= counts == UNREADABLE
+            differs |= cut.has_steps and counts != lengths
+        raise_unless_skipped(self.shards, numbers[is_unreadable], self._tables.cut_record, skips_damage)
+        if len(uneven := numbers[differs & ~is_unreadable][:1]):
+            found = {cut.key.name: int(self._tables.counts(cut, uneven)[0]) for cut in cuts if cut.has_steps}
+            raise FeatureError(
+                f"{self.shards.describe(int(uneven[0]))}: its features disagree on the number of steps: {found}. "
+                "Correct their shapes, or leave the record out with select() and lengths()."
+            )
+        if self._per_record and (lengths == 0).any():
+            raise FeatureError(
+                f"{self.shards.describe(int(numbers[lengths.argmin()]))}: it has no steps to draw from. "
+                "Leave it out with dataset.select(dataset.lengths(name) > 0)."
+            )
+        return np.where(is_unreadable, -1, lengths)
+
+    @property
+    def dear(self) -> bool:
+        """A step of an ArrayRecord file costs its whole chunk."""
+        return self.shards.dear or self.shards.located.any_in_chunks
+
+    @property
+    def stream_bytes(self) -> int:
+        return self.selected_bytes + _BOOKKEEPING_BYTES * len(self)
+
+    @property
+    def largest_size(self) -> None:
+        return None
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def in_epoch(self, epoch: int, in_blocks: bool) -> StepRecords:
+        if self._per_record is None:
+            return self
+        drawn = copy.copy(self)
+        drawn._epoch = epoch
+        return drawn
+
+    def only(self, paths: Collection[FeaturePath]) -> StepRecords:
+        narrowed = copy.copy(self)
+        narrowed._windows = [
+            window if window.path in paths else window._replace(cuts=())
+            for window in self._windows
+            if window.path in paths or window.pad_path in paths
+        ]
+        return narrowed
+
+    def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema:
+        whole_bytes = {
+            window.path: sum(self._tables.largest_piece(cut) for cut, _ in window.cuts if not cut.has_steps)
+            for window in self._windows
+        }
+        return StepSchema(self._windows, specs, fused, self.shards, self._per_record is not None, whole_bytes)
+
+    def _places(self, numbers: Array) -> StepPlaces:
+        indexes = self._starts.searchsorted(numbers, "right") - 1
+        lengths, turns = self._lengths[indexes], numbers - self._starts[indexes]
+        steps = turns * self._stride if self._per_record is None else self._drawn(indexes, turns, np.abs(lengths))
+        return StepPlaces(self.selection.at(indexes), steps, lengths)
+
+    def _drawn(self, indexes: Array, turns: Array, lengths: Array) -> Array:
+        """A record's draws fall in separate parts of its possible steps, which rotate so that all are as likely."""
+        assert self._per_record
+        first, last = -(-self._before // self._stride), (lengths - 1 - self._after) // self._stride
+        lowest = np.minimum(first, (lengths - 1) // self._stride)  # a window that cannot fit starts with the record
+        choices = np.maximum(last - first + 1, 1)
+        keys = random_bits(derive_key(Use.CLIPS, self._seed, self._epoch), indexes)
+        rotation = (random_bits(keys, np.zeros_like(turns)) >> np.uint64(2)).astype(np.int64)
+        draw = (random_bits(keys, turns + 1) >> np.uint64(2)).astype(np.int64)
+        low, high = turns * choices // self._per_record, (turns + 1) * choices // self._per_record
+        return (lowest + (low + draw % np.maximum(high - low, 1) + rotation) % choices) * self._stride
+
+    def sizes(self, numbers: Array) -> Array:
+        """Each step's share of its record."""
+        indexes = self._starts.searchsorted(numbers, "right") - 1
+        frames = self.shards.locate(self.selection.at(indexes)).sizes
+        return frames // np.maximum(self._lengths[indexes], 1) + _BOOKKEEPING_BYTES
+
+    def plan_reads(self, numbers: Array, *, is_window: bool) -> StepReads:
+        return StepReads(self.shards, self._tables, self._windows, numbers, self._places(numbers), is_window)
+
+    def describe(self, number: int) -> str:
+        records, steps, _ = self._places(np.array([number]))
+        return self.shards.describe(int(records[0])) + ("" if self._per_record else f", step {steps[0]}")
+
+    def fingerprint(self) -> str:
+        return self.fingerprint_with(self._stride, self._per_record)
+
+    def marks(self) -> dict[str, list[str]]:
+        return self.shards.marks() | {"numbers of steps": [hashlib.sha256(self._starts.data).hexdigest()[:16]]}

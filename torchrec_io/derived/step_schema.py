@@ -1,0 +1,105 @@
+"""Decodes the frames of steps, and stacks each window's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._util.arrays import Array
+from ..features.columns import Column, Columns, Dense, FeaturePath, Objects, Rule, Rules, Zipped
+from ..features.decoders import Context
+from ..features.footprint import Footprint
+from ..features.schema import Schema, SpecSchema
+from ..features.specs import Spec
+from ..images.recipe import ImagePlan
+from ..records.payloads import Composites
+from ..records.shard_set import ShardSet
+from .step_windows import StepWindow
+
+
+@dataclass(frozen=True, repr=False)
+class IsPad(Spec):
+    """Stands for the marks of a window's repeated end steps."""
+
+    is_stacked: bool
+
+
+def _stacked(column: Column, samples: int, frames: int, may_vary: bool) -> Column:
+    """Values that `may_vary` in length stay a list, so that their type does not change from step to step."""
+    if isinstance(column, Zipped):
+        return Zipped(tuple(_stacked(view, samples, frames, may_vary) for view in column.views))
+    if isinstance(column, Dense):
+        return Dense(column.array.reshape(samples, frames, *column.array.shape[1:]))
+    windows: list[Any] = []
+    for sample in range(samples):
+        values = [column.row(sample * frames + frame) for frame in range(frames)]
+        is_even = all(isinstance(value, np.ndarray) and value.shape == values[0].shape for value in values)
+        windows.append(np.stack(values).view(type(values[0])) if is_even and not may_vary else values)
+    return Objects(windows)
+
+
+class StepSchema(Schema):
+    def __init__(
+        self,
+        windows: Sequence[StepWindow],
+        specs: Mapping[FeaturePath, Any],
+        fused: Mapping[FeaturePath, ImagePlan],
+        shards: ShardSet,
+        is_drawn: bool,
+        whole_bytes: Mapping[FeaturePath, int],
+    ) -> None:
+        """`whole_bytes` has what a feature stores once for a record, and each step gets a copy of."""
+        self._windows, self._paths, self._shards = windows, list(specs), shards
+        self._schemas = {
+            path: SpecSchema({path: spec}, fused) for path, spec in specs.items() if not isinstance(spec, IsPad)
+        }
+        frames = {window.path: len(window.offsets) for window in windows if window.is_stacked}
+        rules = {path: Rule() if path in frames else own.rules.at(path) for path, own in self._schemas.items()}
+        self.rules = Rules(rules)
+        self.forms = {
+            path: own.forms[path] and (f"{frames[path]} of {own.forms[path]}" if path in frames else own.forms[path])
+            for path, own in self._schemas.items()
+        }
+        each = [(own.footprint, frames.get(path, 1)) for path, own in self._schemas.items()]
+        scaled = (one._replace(fixed_bytes=one.fixed_bytes * count, growth=one.growth * count) for one, count in each)
+        # A stored step is held once for each frame.
+        repeats = Footprint(growth=max(frames.values(), default=1) - 1)
+        wholes = [(own.footprint, whole_bytes.get(path, 0)) for path, own in self._schemas.items()]
+        copies = (Footprint(one.bytes_for(2 * size) - one.fixed_bytes) for one, size in wholes)
+        self.footprint = Footprint.of_all([*scaled, repeats, *copies])
+        self.is_random = is_drawn or any(own.is_random for own in self._schemas.values())
+
+    def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
+        steps = context.payloads
+        assert isinstance(steps, Composites)
+        firsts, start = steps.edges[:-1, None], 1
+        columns: dict[FeaturePath, Column] = {}
+        for window in self._windows:
+            parts = firsts + np.arange(start, start + len(window.offsets))
+            start += len(window.offsets)
+            if window.marks_ends:
+                columns[window.pad_path] = Dense(steps.facts[parts if window.is_stacked else parts[:, 0]])
+            if schema := self._schemas.get(window.path):
+                column = self._decode_frames(window.path, parts, context)
+                may_vary = schema.rules.at(window.path).variable_axis is not None
+                columns[window.path] = (
+                    _stacked(column, len(parts), len(window.offsets), may_vary) if window.is_stacked else column
+                )
+        for path in self._paths:
+            if path not in columns:  # it is not stored
+                columns[path] = self._decode_frames(path, firsts, context)
+        return Columns({path: columns[path] for path in self._paths}, len(firsts))
+
+    def _decode_frames(self, path: FeaturePath, parts: Array, context: Context) -> Column:
+        assert isinstance(context.payloads, Composites)
+        payloads, frames = context.payloads.parts.take(parts.ravel()), parts.shape[1]
+        # With one seed, a window's frames share their draws.
+        valid, seeds = context.valid.repeat(frames), context.seeds.repeat(frames)
+        own = Context(payloads.numbers, valid, seeds, payloads, threads=context.threads)
+        column = self._schemas[path].decode(own, self._shards.describe).by_path[path]
+        for frame, problem in own.bad_images.items():
+            context.bad_images.setdefault(frame // frames, problem)
+        return column

@@ -1,0 +1,100 @@
+"""How many steps each record has, and where each step's bytes are."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._util.arrays import Array, Buffer
+from .._util.spans import Spans
+from ..errors import CorruptRecordError, FeatureError, LimitError
+from ..formats.container import Framing
+from ..payloads.cutting import Cut, cut_up
+from ..payloads.messages import BadPayloadError
+from ..records.chunk_reads import exact_offsets
+from ..records.feature_tables import UNREADABLE, FeatureTables
+from ..records.payloads import Payloads
+from ..records.reads import read_payloads
+from ..records.shard_set import ShardSet
+
+NOWHERE = -1  # in place of an offset: the piece is not in the file as it stands, so its whole record must be read
+_HEADER_BYTES = {Framing.TFRECORD: 12, Framing.MXNET: 8, Framing.CHUNKED: 4}
+
+
+def _payload_offsets(shards: ShardSet, payloads: Payloads) -> Array:
+    places, sizes = shards.locate(payloads.numbers), payloads.spans.sizes
+    framings = shards.located.framings[places.shards]
+    headers = np.array([_HEADER_BYTES[framing] for framing in Framing])[framings]
+    is_in_parts = (framings == Framing.MXNET) & (places.sizes != headers + sizes + -sizes % 4)
+    offsets = np.where(is_in_parts, NOWHERE, places.offsets + headers)
+    if (in_chunks := shards.located.in_chunks[places.shards]).any():
+        offsets[in_chunks] = exact_offsets(shards, payloads.numbers[in_chunks])
+    return offsets
+
+
+def _entries(payload: memoryview, content: int, offset: int, cuts: Sequence[Cut]) -> list[Array | None]:
+    """For each cut, a row for each piece: its offset, and its size above its checksum. None if it does not fit."""
+    try:
+        data, pieces = cut_up(payload, content, cuts)
+    except (BadPayloadError, LimitError):  # a table must not depend on the others that were built with it
+        return [None] if len(cuts) == 1 else [_entries(payload, content, offset, [cut])[0] for cut in cuts]
+    entries: list[Array | None] = []
+    for starts, stops in (np.ascontiguousarray(own.T) for own in pieces):
+        offsets = offset + starts if data is payload and offset != NOWHERE else np.full(len(starts), NOWHERE)
+        checksums = Spans(data, starts, stops - starts).checksums()
+        entries.append(np.stack([offsets, (stops - starts) << 32 | checksums], axis=1))
+    return entries
+
+
+def _scan(shards: ShardSet, all_cuts: Sequence[Cut], numbers: Array, wanted: Sequence[int]) -> list[dict[str, Array]]:
+    cuts, payloads = [all_cuts[table] for table in wanted], read_payloads(shards, numbers)
+    counts = np.full((len(cuts), len(numbers)), UNREADABLE, np.uint32)
+    pieces: list[list[Array]] = [[np.zeros((0, 2), np.int64)] for _ in cuts]
+    for row, offset in enumerate(_payload_offsets(shards, payloads).tolist()):
+        if int(numbers[row]) in payloads.damage:
+            continue
+        for table, entries in enumerate(_entries(payloads.spans.view(row), int(payloads.contents[row]), offset, cuts)):
+            if entries is not None:
+                counts[table, row] = len(entries)
+                pieces[table].append(entries)
+    return [{"counts": own, "pieces": np.concatenate(entries)} for own, entries in zip(counts, pieces, strict=True)]
+
+
+class StepTables:
+    def __init__(self, shards: ShardSet, cuts: Sequence[Cut], first: Array) -> None:
+        """`first` has a record that is tried before the scan, so that a wrong spec fails at once."""
+        self._shards, self.cuts = shards, list(dict.fromkeys(cuts))
+        with contextlib.suppress(CorruptRecordError):
+            for number in first.tolist():
+                self.cut_record(number)
+        subjects = [["steps", *(cut if cut.row_bytes else cut[:-1])] for cut in self.cuts]  # as version 1 names them
+        scan = functools.partial(_scan, shards, self.cuts)
+        self._tables = FeatureTables(shards, subjects, scan, "Finding steps (once)")
+
+    def counts(self, cut: Cut, numbers: Array | slice) -> Array:
+        return self._tables.read(self.cuts.index(cut), "counts", numbers).astype(np.int64)
+
+    def first_entries(self, cut: Cut, numbers: Array) -> Array:
+        return self._tables.read(self.cuts.index(cut), "firsts", numbers)
+
+    def pieces(self, cut: Cut, entries: Array) -> tuple[Array, Array, Array]:
+        """Their offsets, sizes and checksums."""
+        offsets, rest = (self._tables.read(self.cuts.index(cut), "pieces", 2 * entries + half) for half in (0, 1))
+        return offsets, rest >> 32, rest.astype(np.uint32)
+
+    def largest_piece(self, cut: Cut) -> int:
+        return int(self._tables.read(self.cuts.index(cut), "pieces", slice(None))[1::2].max(initial=0)) >> 32
+
+    def cut_record(self, number: int) -> tuple[Buffer, list[Array]]:
+        """Reads it whole, and raises what is wrong with it."""
+        payloads = read_payloads(self._shards, np.array([number]))
+        if payloads.damage:
+            raise CorruptRecordError(payloads.damage[number])
+        try:
+            return cut_up(payloads.spans.view(0), int(payloads.contents[0]), self.cuts)
+        except (BadPayloadError, LimitError) as error:
+            kind = LimitError if isinstance(error, LimitError) else FeatureError
+            raise kind(f"{self._shards.describe(number)}: {str(error).rstrip('.')}.") from None

@@ -1,0 +1,1 @@
+"""A dataset's records as NumPy arrays and as Arrow."""

@@ -1,0 +1,1 @@
+"""What is learnt from other libraries: ranks, and who iterates a stream."""

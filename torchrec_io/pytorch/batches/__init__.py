@@ -1,0 +1,1 @@
+"""Columns as samples and as batches of tensors."""

@@ -1,0 +1,258 @@
+"""What both datasets offer: `num_records`, `shards`, `transform`, `column`, `to_arrow`, `select` and `collate`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+
+from ..._util.arrays import Array, offsets_of
+from ..._util.arrow_extra import require_pyarrow
+from ..._util.trees import shallow_copy
+from ...derived.common import DerivedRecords
+from ...errors import plural, printable
+from ...features.columns import FeaturePath, Rules
+from ...features.schema import Schema
+from ...features.specs import TensorProto
+from ...inspection.judging import judged
+from ...pipeline.source import Source
+from ...records.class_names import classes_of
+from ...records.patterns import Paths
+from ...records.selection import Selection
+from ...records.shard_records import ShardRecords
+from ...records.shard_set import ShardSet
+from ...records.snapshots import refuse_unless_one_tensor_each
+from ...storage.files import public_url
+from ...tfds.description import Leaf
+from ..batches.collation import Collating
+from ..loader.epoch_state import HasEpochStates
+from ..transforms.processing import Work, specs_in
+from .argument_types import Features, RecordChoice, SampleTransform
+from .scans import Scans
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Self = TypeVar("Self", bound="DatasetBase")
+_MOST_FEATURES_SHOWN = 8
+
+
+class Shard(NamedTuple):
+    """A file of a source, as `dataset.shards` lists them.
+
+    Args:
+        path: Its path, or its URL without credentials.
+        records: The numbers of its records in the source.
+
+    Example:
+        >>> dataset.shards[1].records
+        range(32, 64)
+    """
+
+    path: str
+    records: range
+
+
+class DatasetBase(Collating, HasEpochStates):
+    _described: Mapping[str, Leaf] = {}  # by key: all that a TFDS folder's metadata lists
+
+    def _open(
+        self,
+        paths: Paths | ShardSet,
+        features: Any,
+        transform: Any,
+        as_tuple: Sequence[str] | None,
+        *,
+        seeded: bool,
+        **options: Any,
+    ) -> None:
+        if not isinstance(paths, ShardSet):
+            paths = ShardSet.open(paths, hide_bookkeeping=not callable(features), **options)
+        if isinstance(features, TensorProto):
+            refuse_unless_one_tensor_each(paths)
+        self._shard_set = paths
+        records = ShardRecords(paths)
+        self._work = Work(records, features, transform, as_tuple, seeded, judged(specs_in(features), paths))
+        self._source = self._work.applied_to(Source(records, Selection(range(len(records))), Schema()))
+
+    def __repr__(self) -> str:
+        noun = getattr(self._source.records, "noun", "record")
+        size = f"{plural(self.num_records, noun)} in {plural(len(self._shard_set.files), 'shard')}"
+        files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]
+        lines = [f"{type(self).__name__} of {size}, from {' '.join(files)}", *self._settings(), *self._work.account()]
+        return "\n  ".join(lines)
+
+    def _settings(self) -> list[str]:
+        features, as_tuple = self._work.features, self._work.as_tuple
+        specs = [f"{'/'.join(path)}: {spec!r}" for path, spec in specs_in(features).items()]
+        if len(specs) > _MOST_FEATURES_SHOWN:
+            specs[_MOST_FEATURES_SHOWN:] = [f"and {len(specs) - _MOST_FEATURES_SHOWN} more"]
+        described = ", ".join(specs) or (
+            "all, as stored" if features is None else getattr(features, "__name__", "parsed")
+        )
+        return [printable(f"features: {described}"), *([f"as_tuple: {tuple(as_tuple)}"] if as_tuple else [])]
+
+    def _works(self) -> Sequence[Work]:
+        return (self._work,)
+
+    def _own_or_given(self, name: str) -> Any:
+        """A subclass may have an attribute of its own by that name."""
+        return vars(self)[name] if name in vars(self) else getattr(self._work, name)
+
+    def _rules(self) -> Rules:
+        return self._source.rules
+
+    @property
+    def features(self) -> Features:
+        """As they were given."""
+        return self._own_or_given("features")
+
+    @features.setter
+    def features(self, features: Features) -> None:
+        if type(self).__module__.startswith(__package__):
+            raise AttributeError("A dataset's features cannot be changed. Make another dataset; its index is cached.")
+        vars(self)["features"] = features  # a subclass's own attribute
+
+    @property
+    def transform(self) -> SampleTransform:
+        """As it was given. A new one takes effect from the next pass or index, also in persistent workers."""
+        return self._own_or_given("transform")
+
+    @transform.setter
+    def transform(self, transform: SampleTransform) -> None:
+        if "transform" in vars(self) or "_work" not in vars(self) or _keeps_its_own(self, sys._getframe(1)):
+            vars(self)["transform"] = transform
+        else:
+            self._work.set_transform(transform)
+
+    @functools.cached_property
+    def class_names(self) -> Mapping[str, list[str]]:
+        """By feature: from a TFDS folder's metadata, or for the label from the `classes.json` beside the shards."""
+        classes = classes_of(self._shard_set)
+        return {self._label_name(): classes} if classes else {}
+
+    def _label_name(self) -> str:
+        specs = self._work.found_specs.items()
+        return next(("/".join(path) for path, spec in specs if getattr(spec, "key", None) == "label"), "label")
+
+    @property
+    def num_records(self) -> int:
+        """The records, steps or rows on all ranks together."""
+        return len(self._source.selection)
+
+    @property
+    def shards(self) -> list[Shard]:
+        """The source's files in order. `select` does not change them."""
+        files, edges = self._shard_set.files, offsets_of(self._shard_set.counts).tolist()
+        return [Shard(public_url(file.path), range(edges[at], edges[at + 1])) for at, file in enumerate(files)]
+
+    def select(self: Self, records: RecordChoice) -> Self:
+        """A view of some records. It keeps every promise, and has a `transform` of its own.
+
+        Args:
+            records: Numbers within this dataset, a slice, or a mask of booleans. A record that is named several times
+                is augmented anew each time. The view holds a list of numbers, at 8 bytes a record.
+
+        Example:
+            >>> dataset.select(slice(10)).num_records
+            10
+        """
+        view = shallow_copy(self)
+        vars(view).pop("targets", None)
+        view._work = self._work.copy()
+        view._source = dataclasses.replace(self._source, selection=self._source.selection.select(records))
+        return view
+
+    @overload
+    def column(self, name: str) -> Array: ...
+    @overload
+    def column(self, name: list[str] | tuple[str, ...]) -> dict[str, Array]: ...
+    def column(self, name: str | Sequence[str]) -> Array | dict[str, Array]:
+        """One feature of every record, untransformed, as a NumPy array. It decodes nothing else.
+
+        Text, bytes and values of differing shapes give an array of objects.
+
+        Args:
+            name: A feature, or a list of them for a dict of arrays from one pass.
+
+        Example:
+            >>> rare = dataset.select(dataset.column("label") == 7)
+        """
+        names = [name] if isinstance(name, str) else list(name)
+        columns = self._scans().columns(names) if names else {}
+        return columns[name] if isinstance(name, str) else columns
+
+    def lengths(self, name: str) -> Array:
+        """How many values or steps each record has. The first call scans the source, and the result is cached.
+
+        Args:
+            name: A feature, or the "steps" of RLDS episodes. A single value counts as one, and a skipped record as 0.
+
+        Example:
+            >>> episodes = rio.from_tfds("bridge/1.0.0", "train")
+            >>> long_enough = episodes.select(episodes.lengths("steps") >= 8)
+        """
+        return self._scans().lengths(name)
+
+    def to_arrow(self, names: str | Sequence[str] | None = None) -> pyarrow.RecordBatchReader:
+        """A `pyarrow.RecordBatchReader` over all records in order, untransformed. It needs the extra `arrow`.
+
+        It streams, and can be read once. Shuffling and ranks do not apply, and nested names are joined by "/".
+
+        Args:
+            names: The features to give, by default all of a sample's. One that has no spec comes as stored, which
+                takes a first pass over the records to find its type.
+
+        Example:
+            >>> frame = dataset.to_arrow(["label"]).read_pandas()
+        """
+        require_pyarrow("to_arrow()")
+        features = self._work.features
+        if names is None and features is bytes:
+            return self._scans().arrow_reader_of_payloads()
+        if names is None and callable(features):
+            raise TypeError(
+                "to_arrow() runs no parser of yours. Pass names= of stored features, or use features=bytes."
+            )
+        if names is None:
+            names = self._work.as_tuple or list(map("/".join, self._work.found_specs)) or None
+        if names is not None and not len(names):
+            raise ValueError("names is empty. Pass None for every feature.")
+        return self._scans().arrow_reader([names] if isinstance(names, str) else names)
+
+    def _scans(self) -> Scans:
+        return Scans(self._shard_set, self._source, self._work.found_specs, self._described)
+
+    def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
+        """A dataset with these settings, of other samples."""
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
+        derived: Any = object.__new__(kind)
+        derived._shard_set = self._shard_set
+        if "class_names" in vars(self):
+            derived.class_names = self.class_names
+        derived._work = Work(records, features, transform, None, self._work.seeded, specs)
+        source = dataclasses.replace(self._source, records=records, selection=Selection(range(len(records))))
+        derived._source = derived._work.applied_to(source)
+        return derived
+
+
+def refuse_to_derive(dataset: DatasetBase, function: str) -> None:
+    """Where its settings would be lost."""
+    if isinstance(dataset._source.records, DerivedRecords):
+        raise TypeError(f"{function}() takes a dataset of records, and these are {dataset._source.records.noun}s.")
+    if dataset._work.transform is not None or dataset._work.as_tuple:
+        raise ValueError(
+            f"{function}() reads the stored features, so this dataset's transform or as_tuple would be ignored. "
+            "Leave them out, and give the result a transform."
+        )
+
+
+def _keeps_its_own(dataset: DatasetBase, caller: FrameType) -> bool:
+    """Whether a subclass that makes its own samples is storing its own argument. It would be applied twice."""
+    if caller.f_code.co_name != "__init__" or caller.f_locals.get("self") is not dataset:
+        return False
+    methods = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__", "__iter__", "collate"))
+    return any(not method.__module__.startswith((__package__, "torch.")) for method in methods if method)

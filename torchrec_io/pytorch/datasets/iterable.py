@@ -1,0 +1,150 @@
+"""The iterable dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..._util.checks import check_choice, checked_count, optional_count
+from ..._util.trees import shallow_copy
+from ...derived.common import DerivedRecords
+from ...features.columns import FeaturePath
+from ...order.shares import REMAINDERS, Placement
+from ...pipeline.plan import SinglePlan
+from ...pipeline.source import ErrorPolicy, OrderOptions
+from ...records.patterns import Paths
+from ...records.shard_set import describe_damage
+from ..adapters.ranks import RankFinder, checked_placement
+from ..loader.epoch_state import EpochState
+from ..loader.stream import Stream
+from ..loader.stream_core import StreamCore, log
+from ..transforms.processing import Work
+from .argument_types import Features, RecordChoice, SampleTransform
+from .base import DatasetBase
+
+
+class IterableRecordDataset(DatasetBase, Stream):
+    """Records in a reproducible order, shared out over ranks and workers so that each comes once an epoch.
+
+    Its `len` is this rank's count of records. Batch it with a `RecordLoader`.
+
+    Args:
+        source: A path, folder, pattern or URL, or a list of them.
+        features: A dict of specs. `None` gives every feature as stored, `bytes` the payload, and a protobuf message
+            class or a function what it parses.
+        transform: A callable on the sample, or a dict of callables by feature.
+        as_tuple: Names, such as `("image", "label")`. Samples and batches are then tuples of those, and nothing else is
+            decoded. A callable `transform` applies to the first alone, as in torchvision's datasets.
+        format: "tfrecord", "mxnet", "chunked" or "array_record". It comes from the bytes: a stated one is checked, and
+            decides only for a file whose start is damaged.
+        compression: "gzip", "zlib", "snappy" or `None`. It is treated as `format` is.
+        verify: Whether each payload's checksum is checked. Framing always is.
+        index_dir: Where indexes are kept: a folder or a URL. By default, the cache folder.
+        storage_options: For URLs: those of their fsspec package.
+        shuffle: Whether each epoch has an order of its own.
+        seed: Fixes the order and the augmentation. Give every rank the same.
+        batch_size: Needed only under a stock DataLoader with workers.
+        order: "global" is a full shuffle, and "block" shuffles blocks of neighbours. "auto" takes the first for plain
+            local files, and the second for compressed or remote ones. Choose "block" for spinning disks and network
+            file systems too.
+        shuffle_window: The bytes that block order holds, 256 MiB by default: half is handed out while half is read.
+        remainder: How ranks are evened out: "pad" repeats records, "drop" leaves some out, and "exact" does neither.
+        on_error: "raise", or "skip" to log, count and replace damaged records.
+        max_errors: How many one rank may skip in an epoch. `None` sets no limit.
+        rank: Of this process, where the process group's is not the one to shard by.
+        world_size: The number of ranks. Give it with `rank`.
+
+    Example:
+        >>> stream = rio.IterableRecordDataset("train/*", {"image": rio.Image(), "label": rio.Int64()}, shuffle=True)
+        >>> len(stream)
+        64
+    """
+
+    def __init__(
+        self,
+        source: Paths,
+        features: Features = None,
+        *,
+        transform: SampleTransform = None,
+        as_tuple: Sequence[str] | None = None,
+        format: str = "auto",
+        compression: str | None = "auto",
+        verify: bool = True,
+        index_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        batch_size: int | None = None,
+        order: str = "auto",
+        shuffle_window: int | None = None,
+        remainder: str = "pad",
+        on_error: str = "raise",
+        max_errors: int | None = 100,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        check_choice("order", order, ("auto", "global", "block"))
+        check_choice("remainder", remainder, REMAINDERS)
+        check_choice("on_error", on_error, ("raise", "skip"))
+        placement = checked_placement(rank, world_size)
+        errors = ErrorPolicy(on_error == "skip", optional_count("max_errors", max_errors, 0))
+        seed, shuffle_window = (
+            checked_count("seed", seed, -(2**64)),
+            optional_count("shuffle_window", shuffle_window, 1),
+        )
+        options = OrderOptions(bool(shuffle), seed, order, shuffle_window, remainder)
+        batch_size = optional_count("batch_size", batch_size, 1)
+        self._open(
+            source,
+            features,
+            transform,
+            as_tuple,
+            seeded=True,
+            format=format,
+            compression=compression,
+            verify=verify,
+            index_dir=index_dir,
+            storage_options=storage_options,
+            allow_damage=errors.skips,
+        )
+        self._source = dataclasses.replace(self._source, options=options, errors=errors)
+        self._start_stream(self._new_core(placement, epoch=0), batch_size)
+        if errors.skips:
+            self._log_harmless_damage()
+
+    def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
+        state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)
+        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,), (self._work,))
+
+    def _settings(self) -> list[str]:
+        options, order = self._source.options, "block" if self._source.order.block_records else "global"
+        shuffling = f"shuffled in {order} order with seed {options.seed}" if options.shuffle else "not shuffled"
+        return [f"{shuffling}, remainder={options.remainder!r}", *super()._settings()]
+
+    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> IterableRecordDataset:
+        variant = shallow_copy(self)
+        variant._work = change(self._work)
+        variant._source = variant._work.applied_to(self._source)
+        core = variant._new_core(self._core.ranks.given or placement, self._core.state.epoch)
+        variant._start_stream(core, self.batch_size)
+        return variant
+
+    def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
+        derived = super()._derived(records, features, specs, transform)
+        derived._start_stream(derived._new_core(self._core.ranks.given, self._core.state.epoch), self.batch_size)
+        return derived
+
+    def _log_harmless_damage(self) -> None:
+        for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):
+            for damage in facts.damage:
+                if not damage.lost:
+                    log.warning("%s. No record is lost.", describe_damage(file, facts, damage))
+
+    def select(self, records: RecordChoice) -> IterableRecordDataset:
+        view = super().select(records)
+        view._start_stream(view._new_core(self._core.ranks.given, self._core.state.epoch), self.batch_size)
+        return view
+
+    select.__doc__ = DatasetBase.select.__doc__

@@ -1,0 +1,123 @@
+"""The map-style dataset."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from ...errors import FeatureError
+from ...features.columns import Columns
+from ...pipeline.driver import read_records
+from ...records.patterns import Paths
+from ...records.selection import checked_indexes
+from ..adapters.stock_loader import collate_fn_behind
+from ..batches.collation import samples_for, takes_rows
+from ..batches.samples import sample_at
+from ..transforms.randomness import generators_preserved
+from .argument_types import Features, SampleTransform
+from .base import DatasetBase
+
+
+class RecordDataset(DatasetBase, Dataset[Any]):
+    """Records by number, for any sampler. It has `len` and `[i]`, seeds nothing and skips nothing.
+
+    A random read of a gzip shard inflates about 256 KiB, so shuffle such shards with an `IterableRecordDataset`.
+
+    Args:
+        source: As in `IterableRecordDataset`.
+        features: As in `IterableRecordDataset`.
+        transform: As in `IterableRecordDataset`.
+        as_tuple: As in `IterableRecordDataset`.
+        format: As in `IterableRecordDataset`.
+        compression: As in `IterableRecordDataset`.
+        verify: As in `IterableRecordDataset`.
+        index_dir: As in `IterableRecordDataset`.
+        storage_options: As in `IterableRecordDataset`.
+
+    Example:
+        >>> dataset = rio.RecordDataset("train/*", {"label": rio.Int64()})
+        >>> len(dataset), dataset[17]
+        (64, {'label': tensor(7)})
+    """
+
+    def __init__(
+        self,
+        source: Paths,
+        features: Features = None,
+        *,
+        transform: SampleTransform = None,
+        as_tuple: Sequence[str] | None = None,
+        format: str = "auto",
+        compression: str | None = "auto",
+        verify: bool = True,
+        index_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._open(
+            source,
+            features,
+            transform,
+            as_tuple,
+            seeded=False,
+            format=format,
+            compression=compression,
+            verify=verify,
+            index_dir=index_dir,
+            storage_options=storage_options,
+        )
+
+    @functools.cached_property
+    def classes(self) -> list[str]:
+        """The class names by label, as in `ImageFolder`."""
+        if self._label_name() not in self.class_names:
+            raise AttributeError("These shards have no classes. List their names in a classes.json beside them.")
+        return self.class_names[self._label_name()]
+
+    @functools.cached_property
+    def class_to_idx(self) -> dict[str, int]:
+        """The label of each class name, as in `ImageFolder`."""
+        return {name: label for label, name in enumerate(self.classes)}
+
+    @functools.cached_property
+    def targets(self) -> list[Any]:
+        """Each record's label, as in `ImageFolder`. The first use reads all records."""
+        try:
+            return self.column(self._label_name()).tolist()
+        except FeatureError as error:
+            raise AttributeError(f"targets are the feature 'label', which cannot be read. {error}") from None
+
+    def __len__(self) -> int:
+        return self.num_records
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            index = operator.index(index)
+        except TypeError:
+            raise TypeError(f"A record number must be an integer; got {index!r}. For several, use select().") from None
+        return sample_at(self._read([index]), 0, self._rules())
+
+    def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
+        if type(self).__getitem__ is not RecordDataset.__getitem__:
+            return [self[index] for index in indexes]
+        as_rows = takes_rows(collate_fn_behind(sys._getframe(1)))
+        return list(samples_for(self._read(indexes), self._rules(), as_rows))
+
+    def _read(self, indexes: Sequence[int]) -> Columns:
+        self._source = self._work.applied_to(self._source)
+        numbers = self._source.selection.at(checked_indexes(indexes, self.num_records))
+        seeds = np.zeros(len(numbers), np.uint64)
+        if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use
+            seeds[:] = torch.randint(2**62, (len(numbers),), device="cpu").numpy()
+        return read_records(self._source, numbers, seeds, epoch=int(seeds[0]) if len(seeds) else 0)
+
+    def _first_samples(self, count: int) -> list[Any]:
+        with generators_preserved():
+            return [self[index] for index in range(min(count, len(self)))]

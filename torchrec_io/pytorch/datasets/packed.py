@@ -1,0 +1,97 @@
+"""Documents as a stream of rows of one width."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._util.arrays import Array
+from ..._util.checks import checked_count
+from ...derived.row_records import RowRecords
+from ...derived.row_schema import POSITIONS, SEGMENTS, RowFormat
+from ...features import specs
+from ...features.columns import FeaturePath, nest
+from ...payloads.dtypes import convert
+from .base import refuse_to_derive
+from .iterable import IterableRecordDataset
+
+_WIDEST = 1 << 24
+
+
+def _token_specs(names: Sequence[str], found: Mapping[FeaturePath, Any]) -> dict[FeaturePath, Any]:
+    paths = {"/".join(path): path for path in found}
+    if not names or len(set(names)) < len(names) or not all(name in paths for name in names):
+        raise ValueError(f"pack() needs one or more of the stream's features {list(paths)}, each once; got {names!r}.")
+    for name in names:
+        spec = found[paths[name]]
+        is_numbers = isinstance(spec, specs.NumberSpec | specs.WordSpec | specs.Raw) and not isinstance(spec.key, tuple)
+        if not is_numbers or len(spec.shape) + spec.sequence != 1:
+            raise ValueError(f"{name!r} is {spec!r}, and pack() needs a list of numbers, such as Int64((None,)).")
+        if spec.max_length is not None:
+            raise ValueError(f"{name!r} has a max_length, and pack() drops no token. Leave it out of the spec.")
+        if paths[name] in (POSITIONS, SEGMENTS):
+            raise ValueError(f"pack() adds {name!r} itself. Read yours under another name, with key={name!r}.")
+    return {paths[name]: found[paths[name]] for name in names}
+
+
+def _for_each(argument: str, given: Any, packed: Mapping[FeaturePath, Any]) -> dict[FeaturePath, Array]:
+    names = ["/".join(path) for path in packed]
+    if len(names) > 1 and not isinstance(given, Mapping) and (argument == "eos" or given != 0):
+        example = {**dict.fromkeys(names, 0), names[0]: given}
+        raise ValueError(f"{argument}={given!r} would go into each of {names}. Give each its own, as in {example}.")
+    by_name = given if isinstance(given, Mapping) else dict.fromkeys(names, given)
+    if by_name.keys() != set(names):
+        raise ValueError(f"{argument} must be one number, or a dict with one for each of {names}; got {given!r}.")
+    values = {}
+    for name, (path, spec) in zip(names, packed.items(), strict=True):
+        value = np.array([by_name[name]])
+        if value.shape != (1,) or value.dtype.kind not in "biuf" or convert(value, spec.dtype)[1] is not None:
+            raise ValueError(
+                f"{argument}={by_name[name]!r} does not fit the {spec.dtype} of {name!r}. Give a dict by name."
+            )
+        values[path] = convert(value, spec.dtype)[0]
+    return values
+
+
+def pack(
+    stream: IterableRecordDataset,
+    names: str | Sequence[str],
+    width: int,
+    *,
+    eos: float | Mapping[str, float] | None = None,
+    pad_value: float | Mapping[str, float] = 0,
+    split: bool = True,
+) -> IterableRecordDataset:
+    """A stream of rows of documents, with the same settings. No token is dropped.
+
+    A row has each of `names`, "position_ids" (from 0 in each segment) and "segment_ids" (from 1; 0 is padding). If the
+    stream is shuffled, a document has other neighbours in each epoch. The first use scans the shards for the lengths.
+
+    Args:
+        stream: The documents. Of its other features, the rows keep only `Valid()`.
+        names: A feature that is a list of numbers, or several of equal length.
+        width: The tokens in a row.
+        eos: Is added after each document. Several names need a dict, with a value for each.
+        pad_value: Fills what is left of a row. Several names need a dict, unless it is 0.
+        split: Whether documents lie end to end and are cut at a row's edge. If not, only those longer than a row are.
+
+    Example:
+        >>> documents = rio.IterableRecordDataset("c4/*", {"ids": rio.Int64((None,))}, shuffle=True)
+        >>> loader = rio.RecordLoader(rio.pack(documents, "ids", 2048, eos=2), 32)
+    """
+    if not isinstance(stream, IterableRecordDataset):
+        raise TypeError(f"pack() takes an IterableRecordDataset; got a {type(stream).__name__}. Pack first, then mix.")
+    refuse_to_derive(stream, "pack")
+    if (width := checked_count("width", width, 1)) > _WIDEST:
+        raise ValueError(f"width must be at most {_WIDEST:,}; got {width:,}.")
+    found, source = stream._work.found_specs, stream._source
+    packed = _token_specs([names] if isinstance(names, str) else list(names), found)
+    ends = None if eos is None else _for_each("eos", eos, packed)
+    format = RowFormat(packed, width, ends, _for_each("pad_value", pad_value, packed))
+    seed = source.options.seed if source.options.shuffle else None
+    records = RowRecords(stream._shard_set, source.block_selection, format, bool(split), seed, source.errors.skips)
+    row_specs = packed | dict.fromkeys((POSITIONS, SEGMENTS), specs.Int64((width,)))
+    row_specs |= {path: spec for path, spec in found.items() if isinstance(spec, specs.Valid)}
+    return stream._derived(records, nest(row_specs), row_specs, None)

@@ -1,0 +1,1 @@
+"""Streams and the loader that takes them through the engine: epochs, workers, devices and statistics."""

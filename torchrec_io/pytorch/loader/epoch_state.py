@@ -1,0 +1,129 @@
+"""The few numbers that a stream and its workers' copies have in common.
+
+They are private memory until a DataLoader starts workers, whose copies outlive an epoch if they are persistent. Any
+other child process, such as a forked rank, gets numbers of its own.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._util.arrays import Array
+from ..adapters.stock_loader import loader_starting_workers
+
+_EPOCH, _EPOCH_CHANGES, _STARTED, _HAS_WORKERS, _CURRENT_PASS, _WARNED_OF_RANK, _FIRST_COUNTER = range(7)
+_COUNTERS = 250
+
+_all_states: weakref.WeakSet[EpochState] = weakref.WeakSet()
+
+
+class EpochState:
+    """Each number has one writer."""
+
+    # What the stream's RecordLoaders did, which workers need not know.
+    loader_has_position = False
+    epoch_that_a_loader_gave: int | None = None  # the first of its own accord, since the last `set_epoch`
+
+    def __init__(self, *, counts_skips: bool, epoch: int = 0) -> None:
+        self._adopt(np.zeros(_FIRST_COUNTER + 2 * _COUNTERS * counts_skips, np.int64))
+        self._numbers[_EPOCH] = epoch
+
+    def _adopt(self, numbers: Array | torch.Tensor) -> None:
+        """A tensor is in shared memory, and an array is not."""
+        self._tensor = numbers if isinstance(numbers, torch.Tensor) else None
+        self._numbers = numbers.numpy() if isinstance(numbers, torch.Tensor) else numbers
+        self._counters = self._numbers[_FIRST_COUNTER:].reshape(-1, 2)  # for each worker: its pass, and its skips
+        _all_states.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if loader_starting_workers() is None:
+            return {"numbers": self._numbers.copy()}
+        _share([self])
+        return {"numbers": self._tensor}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._adopt(state["numbers"])
+
+    @property
+    def epoch(self) -> int:
+        return int(self._numbers[_EPOCH])
+
+    @property
+    def epoch_changes(self) -> int:
+        return int(self._numbers[_EPOCH_CHANGES])
+
+    def set_epoch(self, epoch: int) -> None:
+        self._numbers[_EPOCH], self._numbers[_STARTED] = epoch, False
+        self._numbers[_EPOCH_CHANGES] += 1
+        self.epoch_that_a_loader_gave = None
+
+    def start_epoch(self) -> bool:
+        """Whether it was started before, with no `set_epoch` since."""
+        started, self._numbers[_STARTED] = bool(self._numbers[_STARTED]), True
+        return started
+
+    def first_rank_warning(self) -> bool:
+        warned, self._numbers[_WARNED_OF_RANK] = bool(self._numbers[_WARNED_OF_RANK]), True
+        return not warned
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._numbers[_HAS_WORKERS])
+
+    def start_pass(self, identity: int, worker: int | None) -> None:
+        """The workers of one pass give the same `identity`, which tells their counts from those of earlier passes."""
+        self._numbers[_HAS_WORKERS], self._numbers[_CURRENT_PASS] = worker is not None, identity
+        if len(self._counters):
+            self._counters[(worker or 0) % _COUNTERS] = identity, 0
+
+    def count_skip(self, worker: int) -> None:
+        self._counters[worker % _COUNTERS, 1] += 1
+
+    @property
+    def skipped(self) -> int:
+        return int(self._counters[self._counters[:, 0] == self._numbers[_CURRENT_PASS], 1].sum())
+
+
+class HasEpochStates:
+    """A dataset that can say which states its workers need."""
+
+    def _epoch_states(self) -> Sequence[EpochState]:
+        return ()
+
+
+def _share(states: Sequence[EpochState]) -> None:
+    """In one block, so that any number of them takes one descriptor."""
+    private = [state for state in dict.fromkeys(states) if state._tensor is None]
+    if private:
+        block = torch.from_numpy(np.concatenate([state._numbers for state in private])).share_memory_()
+        for state, part in zip(private, block.split([len(state._numbers) for state in private]), strict=True):
+            state._adopt(part)
+
+
+_copies_for_child: dict[EpochState, Array] = {}
+
+
+def _before_fork() -> None:
+    states = list(_all_states)
+    loader = loader_starting_workers() if states else None
+    if loader is None:
+        _copies_for_child.update({state: state._numbers.copy() for state in states if state._tensor is not None})
+    elif HasEpochStates in type(loader.dataset).__mro__ and type(loader.dataset).__module__.startswith(__package__):
+        _share(loader.dataset._epoch_states())  # type: ignore[attr-defined]
+    else:  # the user's own dataset may hold any of them
+        _share(states)
+
+
+def _in_child() -> None:
+    while _copies_for_child:
+        state, numbers = _copies_for_child.popitem()
+        state._adopt(numbers)
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_copies_for_child.clear, after_in_child=_in_child)

@@ -1,0 +1,362 @@
+"""The DataLoader that knows its stream: equal steps, a true length, epochs, and resuming."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, SequentialSampler, default_collate
+
+from ..._util.checks import checked_count, optional_count
+from ..._util.trees import shallow_copy
+from ...errors import plural
+from ...order.permutation import Use, derive_key
+from ...order.shares import Placement
+from ...order.state import Cursor
+from ...pipeline.assemble import Batch
+from ...pipeline.clock import Clock
+from ...pipeline.driver import Driver, prefetch_budget
+from ...pipeline.jobs import JOB_BYTES, Sizing, Turns, plan_jobs, with_cursors
+from ...pipeline.request import Job
+from ..adapters.ranks import cores_of_this_rank
+from ..adapters.stock_loader import lightning_is_fetching, lightning_object_behind
+from ..batches.collation import TransformingCollate, takes_rows
+from .batching import BatchMaker
+from .devices import Delivery
+from .position import Position
+from .stats import LoaderStats, PassMeter, before_any_pass
+from .stream import Stream, core_of
+from .workers import WORKER_JOB_BYTES, Workers
+
+_MOST_DEFAULT_THREADS = 32
+_FEWEST_JOBS_IN_BUDGET = 8
+_BATCHES_BETWEEN_LOOKS = 16
+_WORKER_OPTIONS = (
+    "num_workers",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
+
+
+class _EpochSampler(SequentialSampler):
+    """Lightning tells the epoch to `loader.sampler` and to nothing else. To overfit, it rebuilds any other kind."""
+
+    def __init__(self, stream: Any, position: Position) -> None:
+        self.data_source, self._position = stream, position
+
+    def set_epoch(self, epoch: int) -> None:
+        caller = lightning_object_behind(sys._getframe(1))
+        if type(caller).__name__ == "_FabricDataLoader":
+            return  # it counts passes from 0, whatever was loaded, and the loader counts them itself
+        is_overfitting = getattr(getattr(caller, "trainer", None), "overfit_batches", 0)
+        self._position.set_epoch(0 if is_overfitting else epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.repeat(None)
+
+
+class RecordLoader(DataLoader[Any]):
+    """A `DataLoader` of a stream, which decodes on threads, prefetches, and can be resumed.
+
+    Each pass is a new epoch, also after a `break`. Keep one loader: a new one starts at the stream's epoch again, and
+    warns if that repeats an order or an augmentation.
+
+    Args:
+        stream: An `IterableRecordDataset`, or what `mix`, `steps` or `pack` make of one. It decides the order.
+        batch_size: For each rank.
+        num_threads: That read, parse and decode; they never run your code. By default this rank's share of the cores,
+            at most 32.
+        batch_transform: Runs on each collated batch, seeded, before any copy to a device. MixUp goes here.
+        device: Delivers batches there: tensors and any object with `.to`, inside containers and dataclasses, which keep
+            their types. For CUDA, plain tensors are pinned and copied on a side stream, one batch ahead.
+        **kwargs: DataLoader's, such as `drop_last`. Add `num_workers` when a Python transform is the bottleneck.
+
+    Example:
+        >>> for batch in rio.RecordLoader(stream, 32):
+        ...     print(batch["image"].shape)
+        torch.Size([32, 3, 48, 64])
+        torch.Size([32, 3, 48, 64])
+    """
+
+    def __init__(
+        self,
+        stream: Stream | None = None,
+        batch_size: int | None = None,
+        *,
+        num_threads: int | None = None,
+        batch_transform: Callable[[Any], Any] | None = None,
+        device: torch.device | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        dataset = kwargs.pop("dataset", None)
+        stream = _checked_stream(dataset if stream is None else stream, kwargs)
+        batch_size = checked_count("batch_size", stream.batch_size if batch_size is None else batch_size, 1)
+        collate_fn = kwargs.pop("collate_fn", None)
+        if isinstance(collate_fn, TransformingCollate):
+            batch_transform, collate_fn = collate_fn.batch_transform, collate_fn.collate_fn
+        if collate_fn in (None, default_collate):
+            collate_fn = stream.collate
+        self._users_collate_fn = None if takes_rows(collate_fn) else collate_fn
+        self.stream, self.batch_transform = stream, batch_transform
+        self.num_threads = optional_count("num_threads", num_threads, 0)
+        self.device = None if device is None else torch.device(device)
+        if self.device and self.device.type == "cuda" and not torch.cuda.is_available():
+            raise ValueError(f"device is {device!r}, but torch finds no CUDA device. Leave device= out.")
+        # Other libraries rebuild a stock loader from `dataset`, `batch_size` and `collate_fn`.
+        if stream.batch_size != batch_size:
+            stream = shallow_copy(stream)
+            stream.batch_size = batch_size
+        if batch_transform is not None:
+            collate_fn = TransformingCollate(collate_fn, batch_transform)
+        super().__init__(stream, batch_size, collate_fn=collate_fn, **kwargs)
+        self._batch_size, self._core = batch_size, core_of(stream)
+        self._position = Position(self._core.plan.start(self._core.state.epoch), self._core.state)
+        object.__setattr__(self, "sampler", _EpochSampler(stream, self._position))  # DataLoader forbids setting it
+        self._persistent: Workers | None = None
+        self._meter: PassMeter | None = None
+        self._has_warned_of_python = self._has_warned_of_reads = False
+        self._last_pass: weakref.ref[_Pass] | None = None
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch, also after resuming in the middle of one."""
+        if self._core.plan.is_endless and lightning_is_fetching():
+            return sys.maxsize  # or it reads a batch ahead, and a checkpoint counts that one as seen
+        records = len(self.dataset)  # type: ignore[arg-type]
+        return records // self._batch_size if self.drop_last else -(-records // self._batch_size)
+
+    def __repr__(self) -> str:
+        hands = f"{plural(self.num_workers, 'worker')}" if self.num_workers else plural(self._threads(), "thread")
+        place = f", to {self.device}" if self.device else ""
+        epoch = self._position.cursor().epoch
+        head = f"RecordLoader of batches of {self._batch_size:,} on {hands}{place}, at epoch {epoch}"
+        return "\n  ".join([head, *repr(self.stream).split("\n")])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. A loaded position is kept if it is in that epoch.
+
+        Args:
+            epoch: Counted from 0.
+
+        Example:
+            >>> loader.set_epoch(3)
+        """
+        self._position.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed out, as JSON data. It is the same on every rank.
+
+        Example:
+            >>> torch.save({"loader": loader.state_dict()}, "checkpoint.pt")
+        """
+        return self._core.plan.save(self._position.cursor())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass deliver the rest of the saved epoch.
+
+        Args:
+            state: From `state_dict`, on any rank. The world size and batch size may have changed since.
+
+        Example:
+            >>> loader.load_state_dict(loader.state_dict())
+        """
+        self._position.move_to(self._core.plan.load(state, self._batch_size), loaded=True)
+
+    def peek(self) -> Any:
+        """The batch that the next pass starts with. It moves nothing, so one rank may call it alone.
+
+        If a loaded state has no batch left in its epoch, this is the first of the following epoch.
+
+        Example:
+            >>> loader.peek()["label"].shape
+            torch.Size([16])
+        """
+        self._follow_transforms()
+        start, placement, clock = self._position.next_start(), self._core.ranks.placement(), Clock()
+        workers = self._new_workers(num_workers=1, persistent_workers=False) if self.num_workers else None
+        for cursor in (start, start.start_of(start.epoch + 1)):
+            for job in self._jobs(cursor, placement, job_bytes=1):
+                for batch in list(self._batches(iter([job]), cursor, placement, workers, clock)):
+                    if batch.is_kept:
+                        [delivered] = Delivery(self.device, self._pins(), clock).one_ahead(iter([batch]))
+                        return delivered.content
+        raise ValueError(f"There is no batch to peek at: rank {placement.rank} gets none in an epoch of this stream.")
+
+    def stats(self) -> LoaderStats:
+        """Of the current or last pass: what was delivered, how long the caller waited, and where the time went.
+
+        Example:
+            >>> batches = list(loader)
+            >>> loader.stats().samples
+            64
+        """
+        return self._meter.stats() if self._meter else before_any_pass()
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        # The first next() fixes the position, since Lightning calls iter() before set_epoch().
+        return _Pass(self, self._pass())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_persistent": None, "_meter": None, "_last_pass": None}
+
+    def _follow_transforms(self) -> None:
+        core = self._core.up_to_date()
+        if core is not self._core:
+            self._core, self._persistent = core, None  # the workers have the old ones
+
+    def _warn_of_python(self, meter: PassMeter) -> None:
+        if self._has_warned_of_python or not meter.waits_for_user_code():
+            return
+        self._has_warned_of_python = True
+        accounts = dict.fromkeys(line for work in self._core.works for line in work.account())
+        advice = (
+            "This loop waits for Python code that runs on the training thread: a transform, collate_fn or "
+            "batch_transform. Pass num_workers= to the RecordLoader, to run it in other processes."
+        )
+        warnings.warn("\n  ".join([advice, *accounts]), stacklevel=4)
+
+    def _warn_of_reads(self, meter: PassMeter) -> None:
+        if not self._has_warned_of_reads and meter.waits_for_random_reads():
+            self._has_warned_of_reads = True
+            advice = 'This loop waits for random reads. Pass order="block" to the stream, which reads long ranges.'
+            warnings.warn(advice, stacklevel=4)
+
+    def _pass(self) -> Generator[Any, None, None]:
+        self._follow_transforms()
+        core, position, placement = self._core, self._position, self._core.ranks.placement()
+        this_pass = position.start_pass(placement.world_size, any(source.is_random for source in core.plan.sources))
+        core.warn_of_unconfirmed_rank()
+        core.start_pass(worker=0)
+        meter = self._meter = PassMeter(core.plan.sources, self._threads(), self.num_workers)
+        cursor = position.cursor()
+        jobs = self._jobs(cursor, placement, WORKER_JOB_BYTES if self.num_workers else JOB_BYTES)
+        batches = self._batches(jobs, cursor, placement, self._workers(), meter.clock)
+        delivered = Delivery(self.device, self._pins(), meter.clock).one_ahead(batches)
+        runs_python = not self.num_workers and self._maker().runs_user_code
+        try:
+            for batch in delivered:
+                if runs_python:
+                    self._warn_of_python(meter)
+                if meter.batches % _BATCHES_BETWEEN_LOOKS == 0:
+                    self._warn_of_reads(meter)
+                core.report(batch.losses)
+                position.advance(this_pass, batch.cursor, delivered=batch.is_kept)
+                if batch.is_kept:
+                    meter.answered(batch.size)
+                    yield batch.content
+                    meter.asked()
+        except Exception:
+            self._persistent = None  # their queues may be in any state
+            raise
+        finally:
+            meter.stop()
+            delivered.close()
+            batches.close()
+        position.finish(this_pass)
+
+    def _jobs(self, cursor: Cursor, placement: Placement, job_bytes: int) -> Iterator[Job]:
+        plan = self._core.plan
+        length = plan.length(cursor, placement)
+        if length is not None and self.drop_last:
+            length -= length % self._batch_size
+        job_bytes = min(job_bytes, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET)
+        sizing = Sizing(self._batch_size, job_bytes, self.num_workers or self._threads())
+        jobs = plan_jobs(plan, cursor, placement, Turns(0, length), sizing)
+        return with_cursors(jobs, plan, cursor, placement.world_size)
+
+    def _batches(
+        self, jobs: Iterator[Job], cursor: Cursor, placement: Placement, workers: Workers | None, clock: Clock
+    ) -> Generator[Batch, None, None]:
+        with Driver(self._core.plan.sources, self._threads(), clock) as driver:
+            if workers:
+                seed = derive_key(Use.WORKERS, cursor.orders[0].seed, cursor.epoch, placement.rank)
+                yield from workers.run(driver.fetching(jobs), seed, clock)
+                return
+            maker = self._maker()
+            for prepared in driver.run(jobs, lambda job: maker.prepare(job, clock)):
+                yield from maker.finish(prepared, clock)
+
+    def _maker(self) -> BatchMaker:
+        return BatchMaker(self._core.plan, self._users_collate_fn, self.batch_transform)
+
+    def _workers(self) -> Workers | None:
+        if not self.persistent_workers:
+            return self._new_workers() if self.num_workers else None
+        if self._persistent is None or not self._persistent.are_alive():
+            self._persistent = self._new_workers()
+        return self._persistent
+
+    def _new_workers(self, **changed: Any) -> Workers:
+        options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
+        return Workers(self._maker(), self.stream, {**options, "pin_memory": self._pins(), **changed})
+
+    def _threads(self) -> int:
+        return min(cores_of_this_rank(), _MOST_DEFAULT_THREADS) if self.num_threads is None else self.num_threads
+
+    def _pins(self) -> bool:
+        if self.pin_memory and not torch.cuda.is_available():
+            warnings.warn("pin_memory is set, but there is no CUDA device to pin for.", stacklevel=2)
+            return False
+        return self.pin_memory or (self.device is not None and self.device.type == "cuda")
+
+
+class _Pass:
+    """An iterator that fails loudly when it cannot go on, where a generator would look finished."""
+
+    def __init__(self, loader: RecordLoader, batches: Generator[Any, None, None]) -> None:
+        self._loader, self._batches = loader, batches
+        self._started = False
+        self.problem: str | None = None
+
+    def __iter__(self) -> _Pass:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        if self.problem:
+            raise RuntimeError(self.problem)
+        if not self._started and self._loader.persistent_workers:
+            self._take_over_workers()
+        self._started = True
+        try:
+            return next(self._batches)
+        except StopIteration:
+            raise
+        except BaseException:
+            self.problem = (
+                "This pass ended with an error. To go on from there, load the loader's state_dict() and iterate again."
+            )
+            raise
+
+    def _take_over_workers(self) -> None:
+        earlier = self._loader._last_pass() if self._loader._last_pass else None
+        if earlier is not None:
+            earlier.problem = "A newer pass over this RecordLoader has taken over its persistent workers."
+        self._loader._last_pass = weakref.ref(self)
+
+
+def _checked_stream(stream: Any, options: Mapping[str, Any]) -> Stream:
+    if not isinstance(stream, Stream):
+        raise TypeError(
+            f"RecordLoader needs an IterableRecordDataset or a mix; got {type(stream).__name__}. "
+            "A RecordDataset goes in torch.utils.data.DataLoader."
+        )
+    if type(stream).__iter__ is not Stream.__iter__:
+        raise TypeError(
+            f"RecordLoader would bypass {type(stream).__name__}.__iter__. Use transform= or a stock DataLoader."
+        )
+    if options.get("shuffle") or options.get("sampler") is not None or options.get("batch_sampler") is not None:
+        raise ValueError(
+            "The stream decides the order, so RecordLoader takes no shuffle or sampler. "
+            "Pass shuffle=True to IterableRecordDataset, or use its select()."
+        )
+    return stream

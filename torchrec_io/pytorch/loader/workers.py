@@ -1,0 +1,115 @@
+"""A RecordLoader's worker processes. They are those of an inner DataLoader, whose indexes are jobs.
+
+This rests on two internals of torch: that WorkerInfo's `dataset` can be overwritten, and `_shutdown_workers`.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import multiprocessing
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from ...pipeline.assemble import Batch
+from ...pipeline.clock import Clock
+from ...pipeline.fetch import FetchingJob
+from ...pipeline.findings import Findings
+from ..batches.handover import Parcel, forget_ended_workers
+from .batching import BatchMaker
+from .devices import pinned
+from .epoch_state import HasEpochStates
+
+WORKER_JOB_BYTES = 2 << 20  # several jobs of each worker wait in shared memory, of which containers have little
+
+
+@dataclass
+class _FinishedJob:
+    batches: list[Batch]
+    seconds: dict[str, float]
+    findings: list[Findings]
+
+    def pin_memory(self) -> _FinishedJob:
+        return replace(self, batches=[batch._replace(content=pinned(batch.content)) for batch in self.batches])
+
+
+class _JobRunner(HasEpochStates, Dataset[Parcel]):
+    def __init__(self, maker: BatchMaker, stream: object) -> None:
+        self._maker, self.stream = maker, stream
+
+    def _works(self) -> tuple[()]:
+        return ()  # RecordLoader sees to new transforms itself
+
+    def __getitem__(self, job: FetchingJob) -> Parcel:
+        clock, findings = Clock(), self._maker.findings()
+        for own in findings:
+            own.is_quiet = True
+        batches = list(self._maker.finish(self._maker.prepare(job, clock), clock))
+        return Parcel(_FinishedJob(batches, clock.read(), copy.deepcopy(findings)))
+
+
+class _JobSampler:
+    jobs: Iterator[FetchingJob] = iter(())
+
+    def __iter__(self) -> Iterator[FetchingJob]:
+        return (job for job in self.jobs)  # late, since DataLoader asks for an iterator more than once
+
+
+def _unchanged(parcel: Any) -> Any:
+    return parcel
+
+
+def _start_worker(users_function: Callable[[int], None] | None, worker: int) -> None:
+    info: Any = get_worker_info()
+    object.__setattr__(info, "dataset", info.dataset.stream)
+    if users_function is not None:
+        users_function(worker)
+
+
+class Workers:
+    """`options` are DataLoader's."""
+
+    def __init__(self, maker: BatchMaker, stream: object, options: Mapping[str, Any]) -> None:
+        self._sampler, self._findings = _JobSampler(), maker.findings()
+        # Of its own, so that starting a pass leaves the model's random stream alone.
+        self._generator = torch.Generator()
+        self._processes: set[multiprocessing.process.BaseProcess] = set()
+        self._loader: DataLoader[Any] = DataLoader(
+            _JobRunner(maker, stream),
+            batch_size=None,
+            sampler=self._sampler,
+            collate_fn=_unchanged,
+            generator=self._generator,
+            **{**options, "worker_init_fn": functools.partial(_start_worker, options["worker_init_fn"])},
+        )
+
+    def are_alive(self) -> bool:
+        return all(process.is_alive() for process in self._processes)
+
+    def run(self, jobs: Iterator[FetchingJob], seed: int, clock: Clock) -> Iterator[Batch]:
+        def ready_to_send(job: FetchingJob) -> FetchingJob:
+            with clock.timing("fetch"):
+                return job.ready_to_send()
+
+        self._sampler.jobs = map(ready_to_send, jobs)
+        self._generator.manual_seed(seed)
+        others = set(multiprocessing.active_children())
+        finished_jobs = iter(self._loader)
+        if self._loader.persistent_workers and not self._processes:
+            self._processes = set(multiprocessing.active_children()) - others
+        try:
+            for finished in finished_jobs:
+                clock.add(finished.seconds)
+                for own, workers_own in zip(self._findings, finished.findings, strict=True):
+                    own.add(workers_own)
+                yield from finished.batches
+        except Exception:
+            # The traceback would keep them alive, and the garbage collector then waits seconds for each.
+            finished_jobs._shutdown_workers()  # type: ignore[attr-defined]
+            raise
+        finally:
+            forget_ended_workers()

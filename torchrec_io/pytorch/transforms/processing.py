@@ -1,0 +1,177 @@
+"""`features`, `transform` and `as_tuple`, as a schema for our threads and the user's remaining code."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...derived.common import DerivedRecords
+from ...derived.step_schema import IsPad
+from ...derived.step_windows import pad_path_of
+from ...errors import printable
+from ...features.columns import FeaturePath
+from ...features.schema import OpenSchema, Schema, SpecSchema, TensorSchema, flatten
+from ...features.specs import TensorProto, Valid
+from ...pipeline.source import Source
+from ...records.protocol import Records
+from ..adapters.persistent_workers import WorkerCopies
+from .fusion.snapshot import snapshot
+from .fusion.splitting import Function, split_feature, split_sample
+from .joint import for_whole_samples, with_followers
+from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message
+
+_FOLLOWED = "in Python, because masks or boxes follow it; without them among the features, it may be fused"
+
+
+def _paths_by_name(specs: Mapping[FeaturePath, Any]) -> dict[str, FeaturePath]:
+    """Of features, and of the dicts that hold them."""
+    return {"/".join(path[:depth]): path[:depth] for path in specs for depth in range(1, len(path) + 1)}
+
+
+def _by_feature(transform: Mapping[str, Any], specs: Mapping[FeaturePath, Any]) -> dict[FeaturePath, Function]:
+    inside = {path: None for spec in specs.values() for path in getattr(spec, "inner_paths", ())}
+    known = _paths_by_name({**inside, **specs})
+    functions = {}
+    for path, function in flatten(transform):
+        name = "/".join(path)
+        if specs and name not in known:
+            raise ValueError(f"transform names {name!r}, which is not among the features {list(known)}.")
+        if not callable(function):
+            raise TypeError(f"The transform of {name!r} must be callable; got {function!r}.")
+        functions[known.get(name, path)] = function
+    return functions
+
+
+def _payload_parsers(features: Any) -> list[Call]:
+    if features is None or features is bytes or isinstance(features, Mapping | TensorProto):
+        return []
+    if hasattr(features, "FromString"):
+        return [Call((), functools.partial(parse_message, features), "parse")]
+    if callable(features):
+        return [Call((), features, "parse")]
+    raise TypeError(
+        "features must be a dict of specs, None, bytes, TensorProto(), a message class or a function; "
+        f"got {features!r}."
+    )
+
+
+def specs_in(features: Any) -> dict[FeaturePath, Any]:
+    return dict(flatten(features)) if isinstance(features, Mapping) else {}
+
+
+def _tuple_paths(
+    names: Sequence[str] | None, features: Any, specs: Mapping[FeaturePath, Any]
+) -> tuple[FeaturePath, ...]:
+    if names is None:
+        return ()
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f'as_tuple must be some feature names, such as ("image", "label"); got {names!r}.')
+    if features is bytes or isinstance(features, TensorProto):
+        given = "bytes" if features is bytes else features
+        raise ValueError(
+            f"as_tuple names features, and features={given} gives the payload alone. Leave one of them out."
+        )
+    known = _paths_by_name(specs)
+    if known and (unknown := [name for name in names if name not in known]):
+        raise ValueError(f"as_tuple names {unknown[0]!r}, which is not among the features {list(known)}.")
+    return tuple(known.get(name, (name,)) for name in names)
+
+
+class Division(NamedTuple):
+    schema: Schema
+    user_code: UserCode | None
+    as_tuple: tuple[FeaturePath, ...]
+    accounts: dict[str, str]  # of what is fused, by the transform's place
+
+
+@dataclasses.dataclass(eq=False)
+class Work:
+    """What a dataset does with its records. It follows changes to the transform."""
+
+    records: Records
+    features: Any
+    transform: Any
+    as_tuple: Sequence[str] | None
+    seeded: bool
+    found_specs: Mapping[FeaturePath, Any]  # those of `features`, made to fit the stored data
+    adds_valid: bool = False
+
+    def __post_init__(self) -> None:
+        self.copies = WorkerCopies()
+        self._divided = snapshot(self.transform), self._divide()
+
+    def copy(self) -> Work:
+        duplicate = copy.copy(self)
+        duplicate.copies = WorkerCopies()
+        return duplicate
+
+    def set_transform(self, transform: Any) -> None:
+        self._divided = dataclasses.replace(self, transform=transform)._divided  # first, since it may raise
+        self.transform = transform
+        self.copies.outdate()
+
+    def division(self) -> Division:
+        settings = snapshot(self.transform)
+        if settings != self._divided[0]:
+            self._divided = settings, self._divide()
+        return self._divided[1]
+
+    def applied_to(self, source: Source) -> Source:
+        """The same object, unless the transform has changed since that was made."""
+        schema, user_code, as_tuple, _ = self.division()
+        if source.schema is schema:
+            return source
+        return dataclasses.replace(source, schema=schema, transform=user_code, as_tuple=as_tuple)
+
+    def gives_valid(self) -> bool:
+        return self.adds_valid and "valid" in (self.as_tuple or ["valid"])
+
+    def account(self) -> list[str]:
+        """Lines that say what is fused."""
+        texts = (f"{place}: {account}" for place, account in self.division().accounts.items())
+        return [printable(line) for text in texts for line in text.split("\n")]
+
+    def _divide(self) -> Division:
+        all_specs = {**self.found_specs, ("valid",): Valid()} if self.adds_valid else self.found_specs
+        as_tuple = _tuple_paths(self.as_tuple, self.features, all_specs)
+        specs = {
+            path: spec
+            for path, spec in all_specs.items()
+            if not as_tuple or any(path[: len(wanted)] == wanted for wanted in as_tuple)
+        }
+        transform = {"/".join(as_tuple[0]): self.transform} if as_tuple and callable(self.transform) else self.transform
+        calls, plans, accounts = _payload_parsers(self.features), {}, {}
+        if callable(transform):
+            image_path, (plan, rest, accounts["transform"]) = split_sample(specs, transform)
+            if plan:
+                plans[image_path] = plan
+            if rest is not None:
+                rest = for_whole_samples(rest, specs)
+                calls.append(Call((), KeepingValid(rest) if self.adds_valid else rest, ""))
+        elif isinstance(transform, Mapping):
+            functions = _by_feature(transform, specs)
+            for path, function in functions.items():
+                name = "/".join(path)
+                if joint := with_followers(path, functions, specs, all_specs):
+                    calls.append(Call((), joint, name))
+                    accounts[f"transform of {name!r}"] = _FOLLOWED
+                    continue
+                plan, rest, accounts[f"transform of {name!r}"] = split_feature(specs.get(path), function)
+                if plan:
+                    plans[path] = plan
+                if rest is not None:
+                    is_window = all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
+                    calls.append(Call(path, ForEachFrame(rest) if is_window else rest, name))
+        elif transform is not None:
+            raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
+        user_code = UserCode(calls, self.records, seeded=self.seeded) if calls else None
+        if isinstance(self.records, DerivedRecords):
+            return Division(self.records.schema(specs, plans), user_code, as_tuple, accounts)
+        if isinstance(self.features, Mapping):
+            return Division(SpecSchema(specs, plans, all_specs), user_code, as_tuple, accounts)
+        if isinstance(self.features, TensorProto):
+            return Division(TensorSchema(self.features), user_code, as_tuple, accounts)
+        return Division(OpenSchema() if self.features is None else Schema(), user_code, as_tuple, accounts)

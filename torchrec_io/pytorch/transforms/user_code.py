@@ -1,0 +1,156 @@
+"""Runs the user's functions on each record."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..._util.arrays import Array
+from ...errors import FeatureError
+from ...features.columns import Column, Columns, FeaturePath, Final, Objects
+from ...order.permutation import Use, derive_key, random_bits
+from ...pipeline.findings import Findings
+from ...records.protocol import Records
+from ..batches.samples import to_torch
+from .fusion.splitting import Function
+from .randomness import generator_states, generators_preserved, seed_generators
+
+_CALLS_WATCHED = 16  # for random draws
+
+
+class _MisfitError(Exception):
+    """Holds the cause alone. The caller knows the file and the record."""
+
+
+def parse_message(message_class: Any, payload: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
+    try:
+        return message_class.FromString(payload)
+    except DecodeError:
+        problem = f"its payload is no {message_class.__name__} message. Pass features=bytes to see it."
+        raise _MisfitError(problem) from None
+
+
+def _with_one_draw(function: Function, frames: list[Any]) -> list[Any]:
+    results = []
+    for frame in frames[:-1]:
+        with generators_preserved():
+            results.append(function(frame))
+    return results + [function(frame) for frame in frames[-1:]]
+
+
+@dataclass(frozen=True)
+class ForEachFrame:
+    """For a window. Stacked frames go through as one tensor, and a list of them one by one."""
+
+    function: Function
+
+    def __call__(self, window: Any) -> Any:
+        if type(window) is not list:
+            return self.function(window)
+        results = _with_one_draw(self.function, window)
+        is_even = all(isinstance(result, torch.Tensor) and result.shape == results[0].shape for result in results)
+        return torch.stack(results) if is_even else results
+
+
+def _apply_inside(path: FeaturePath, function: Function, sample: Any) -> Any:
+    if not path:
+        return function(sample)
+    if type(sample) is list and all(isinstance(step, Mapping) for step in sample):  # an episode
+        return _with_one_draw(functools.partial(_apply_inside, path, function), sample)
+    if not isinstance(sample, Mapping) or path[0] not in sample:
+        found = list(sample) if isinstance(sample, Mapping) else type(sample).__name__
+        raise _MisfitError(f"transform names {path[0]!r}, and the sample is {found}. Correct the name.")
+    return {**sample, path[0]: _apply_inside(path[1:], function, sample[path[0]])}
+
+
+class Call(NamedTuple):
+    path: FeaturePath
+    function: Function
+    seed_name: str
+
+
+class UserCode:
+    """Runs the user's functions on each record. In a stream, each call has the global generators seeded for it."""
+
+    def __init__(self, calls: list[Call], records: Records, *, seeded: bool) -> None:
+        self._calls, self._records, self._seeded = calls, records, seeded
+        self.findings, self._calls_watched = Findings(), 0
+
+    def may_change(self, path: FeaturePath) -> bool:
+        return any(path[: len(call.path)] == call.path for call in self._calls)
+
+    def note_uneven(self, path: FeaturePath) -> None:
+        if self.may_change(path):
+            self.findings.note_uneven(path)
+
+    def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns:
+        with generators_preserved() if self._seeded else contextlib.nullcontext():
+            for path, function, seed_name in self._calls:
+                own_seeds = random_bits(seeds, np.array([derive_key(Use.AUGMENTATION, seed_name)], np.uint64))
+                if path in columns.by_path:
+                    results = self._results(function, columns.by_path[path], numbers, own_seeds)
+                    columns = Columns(columns.by_path | {path: results}, columns.size)
+                else:
+                    inside = functools.partial(_apply_inside, path, function)
+                    columns = Columns({(): self._results(inside, columns, numbers, own_seeds)}, columns.size)
+        return columns
+
+    def _results(self, function: Function, inputs: Column | Columns, numbers: Array, seeds: Array) -> Objects:
+        results = []
+        for row, (number, seed) in enumerate(zip(numbers.tolist(), seeds.tolist(), strict=True)):
+            if self._seeded:
+                seed_generators(seed)
+            given = to_torch(inputs.row(row))
+            is_watched = self._seeded and self._calls_watched < _CALLS_WATCHED and row == 0
+            result = (self._watched_call if is_watched else self._call)(function, given, number)
+            is_lost = result is None and given is not None
+            results.append(Final(result, self._records.describe(number) if is_lost else ""))
+        return Objects(results)
+
+    def _watched_call(self, function: Function, value: Any, number: int) -> Any:
+        before = generator_states()
+        result = self._call(function, value, number)
+        self.findings.draws |= generator_states() != before
+        self._calls_watched += 1
+        return result
+
+    def _call(self, function: Function, value: Any, number: int) -> Any:
+        try:
+            return function(value)
+        except _MisfitError as error:
+            raise FeatureError(f"{self._records.describe(number)}: {error}") from None
+        except StopIteration as error:  # a loader would take it for the end of the epoch
+            raise RuntimeError(f"The transform raised StopIteration on {self._records.describe(number)}.") from error
+        except Exception as error:
+            if hasattr(error, "add_note"):
+                error.add_note(f"While transforming {self._records.describe(number)}.")
+            raise
+
+
+@dataclass(frozen=True)
+class KeepingValid:
+    """Carries "valid" past a transform that builds a new sample."""
+
+    function: Function
+
+    def __call__(self, sample: dict[str, Any]) -> Any:
+        valid = sample["valid"]
+        result = self.function(sample)
+        if isinstance(result, Mapping):
+            return result if "valid" in result else {**result, "valid": valid}
+        if not valid and not (isinstance(result, tuple | list) and any(part is valid for part in result)):
+            warnings.warn(
+                f"The transform returns a {type(result).__name__} without 'valid', so the records that only even out "
+                "the ranks count twice. Return sample['valid'] too, or return a dict.",
+                stacklevel=2,
+            )
+        return result
