@@ -16,7 +16,7 @@ from .pytorch.datasets.iterable import IterableRecordDataset
 from .pytorch.datasets.map_style import RecordDataset
 from .pytorch.loader.record_loader import RecordLoader
 from .pytorch.loader.stream import Stream, core_of
-from .pytorch.transforms.processing import Work
+from .pytorch.transforms.processing import Processing
 
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
     from pytorch_lightning import LightningDataModule  # its Trainer takes no class of the other package
@@ -147,11 +147,13 @@ class RecordDataModule(LightningDataModule):
         stream = self._open(split, data) if _is_paths(data) else data
         if not isinstance(stream, Stream):
             raise TypeError(f"The {split} data must be paths or a stream; got a {type(stream).__name__}.")
-        stream = stream._variant(lambda work: self._adapted(work, split), self._placement())
+        stream = stream._variant(lambda processing: self._adapted(processing, split), self._placement())
         core = core_of(stream)
         if split == "train" and not _is_paths(data) and not any(source.options.shuffle for source in core.plan.sources):
             warnings.warn("The training stream is not shuffled. Pass shuffle=True to it.", stacklevel=2)
-        lacks_valid = not all(work.gives_valid() for work in core.works) and core.plan.remainder == "pad"
+        lacks_valid = (
+            not all(processing.gives_valid() for processing in core.processings) and core.plan.remainder == "pad"
+        )
         if split != "train" and lacks_valid and self.trainer and core.ranks.placement().world_size > 1:
             warnings.warn(
                 "These batches have no 'valid', so a few records may count twice. Give a dict of features, and name "
@@ -160,23 +162,23 @@ class RecordDataModule(LightningDataModule):
             )
         return stream
 
-    def _adapted(self, work: Work, split: str) -> Work:
+    def _adapted(self, processing: Processing, split: str) -> Processing:
         name, transform = ("train", self._train_transform) if split == "train" else ("eval", self._eval_transform)
-        if transform is not None and work.transform is not None:
+        if transform is not None and processing.transform is not None:
             raise ValueError(f"The {split} stream has a transform, and {name}_transform is another. Give only one.")
-        if self._as_tuple and work.as_tuple and tuple(self._as_tuple) != tuple(work.as_tuple):
+        if self._as_tuple and processing.as_tuple and tuple(self._as_tuple) != tuple(processing.as_tuple):
             raise ValueError(f"The {split} stream and the data module differ in as_tuple. Give only one.")
-        as_tuple = self._as_tuple or work.as_tuple
-        own_valid = work.found_specs.get(("valid",))
+        as_tuple = self._as_tuple or processing.as_tuple
+        own_valid = processing.found_specs.get(("valid",))
         has_other_valid = own_valid is not None and not isinstance(own_valid, Valid)
         if split != "train" and has_other_valid:
             raise ValueError("Evaluation adds the feature 'valid'. Read yours under another name, with key='valid'.")
         wants_valid = split != "train" or ("valid" in (as_tuple or ()) and not has_other_valid)
         return dataclasses.replace(
-            work,
-            transform=work.transform if transform is None else transform,
+            processing,
+            transform=processing.transform if transform is None else transform,
             as_tuple=as_tuple,
-            adds_valid=wants_valid and bool(work.found_specs),
+            adds_valid=wants_valid and bool(processing.found_specs),
         )
 
     def _data(self, split: str) -> Any:

@@ -123,7 +123,7 @@ def test_index_beside_and_for_dali(command, numbered, tmp_path, bytes_read):
 
 def test_verify_names_each_bad_record_that_skipping_leaves_out(command, tmp_path):
     path = write(tmp_path / "a", [{"id": number, "image": JPEG[:-9] if number == 4 else JPEG} for number in range(6)])
-    assert "all sound" in command("verify", path)
+    assert "all intact" in command("verify", path)
     size = path.stat().st_size // 6 + 2
     flip(path, size + 100)
     path.write_bytes(path.read_bytes()[:-3])

@@ -156,10 +156,10 @@ def test_ranks_share_an_epoch_and_resume_it(needs_c, tmp_path, order, others):
     assert ids(dataset[number] for number in (7, 6, 199, 8)) == [7, 6, 199, 8]
 
 
-@pytest.mark.parametrize(("group_size", "is_dear"), [(1, False), (4, False), (100, True)])
-def test_only_large_groups_are_shuffled_in_blocks(needs_c, tmp_path, group_size, is_dear):
+@pytest.mark.parametrize(("group_size", "has_slow_seeks"), [(1, False), (4, False), (100, True)])
+def test_only_large_groups_are_shuffled_in_blocks(needs_c, tmp_path, group_size, has_slow_seeks):
     path = write_array_record(tmp_path / "a", [bytes(1000)] * 200, f"group_size:{group_size}")
-    assert ShardSet.open(path).dear == is_dear
+    assert ShardSet.open(path).has_slow_seeks == has_slow_seeks
 
 
 @pytest.mark.parametrize("group_size", [1, 3])

@@ -63,7 +63,7 @@ def _compare_paths(frames, chunks, verify):
 
 
 def _lone_chunk(body, cut, verify):
-    """Between two sound chunks, with a block header `cut` bytes into it."""
+    """Between two intact chunks, with a block header `cut` bytes into it."""
     count, decoded = int.from_bytes(body[25:32], "little"), int.from_bytes(body[32:40], "little")
     if 0 < count < 1000 and decoded < 1 << 20:
         frames = Spans.of([_NEIGHBOUR, body[:cut] + bytes(24) + body[cut:], _NEIGHBOUR])
@@ -83,7 +83,7 @@ def _whole_file(content, verify):
 
 
 def array_record(data):
-    """The C path and the Python path must take the same chunks for sound, and find the same records in them."""
+    """The C path and the Python path must take the same chunks for intact, and find the same records in them."""
     choice, body = data[0] if data else 0, data[1:LONGEST_INPUT]
     mended, last = _mended(body)
     body, verify = mended if choice & MENDS else body, bool(choice & VERIFIES)

@@ -86,7 +86,7 @@ def goes_through_files(data):
 
 
 def read_in_memory(shard, container, layout, verify):
-    """The first sound payloads. The C path may decline a frame, but must never read it otherwise."""
+    """The first intact payloads. The C path may decline a frame, but must never read it otherwise."""
     stream = MemorySource(shard)
     stream = stream if layout.pieces is None else PackedStream(stream, layout.pieces)
     payloads = []

@@ -117,9 +117,9 @@ def as_npy(pixels):
 
 
 def as_wav(pixels):
-    with wave.open(file := io.BytesIO(), "wb") as sound:
-        sound.setparams((1, 2, 16000, 0, "NONE", ""))
-        sound.writeframes(pixels.tobytes())
+    with wave.open(file := io.BytesIO(), "wb") as intact:
+        intact.setparams((1, 2, 16000, 0, "NONE", ""))
+        intact.writeframes(pixels.tobytes())
     return file.getvalue()
 
 

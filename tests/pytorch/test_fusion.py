@@ -274,8 +274,8 @@ def test_an_image_too_small_or_too_large_for_its_transform_is_named(photos, on_e
 
 @pytest.mark.parametrize("name", ["timm", "multicrop", "cifar"])
 def test_a_damaged_image_is_replaced(tmp_path, name):
-    sound, (output, transform) = encode_image(PHOTOS[1]), RECIPES[name]
-    images = [sound, b"no image", sound[:-900], sound]
+    intact, (output, transform) = encode_image(PHOTOS[1]), RECIPES[name]
+    images = [intact, b"no image", intact[:-900], intact]
     path = write(tmp_path / "a", [{"label": label, "image": image} for label, image in enumerate(images)])
     [batch] = rio.RecordLoader(stream_of(path, transform, output, on_error="skip"), 4)
     assert set(batch["label"].tolist()) == {0, 3}

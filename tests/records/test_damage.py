@@ -228,11 +228,11 @@ def test_one_bad_read_while_indexing_is_not_remembered(ten, monkeypatch):
 
 def test_verify_false_reads_past_checksums_that_the_index_remembers(tmp_path):
     frames = bytearray(b"".join(id_frames(10)))
-    sound = gzip.compress(frames)
+    intact = gzip.compress(frames)
     frames[4 * SIZE - 1] ^= 1
-    (tmp_path / "record").write_bytes(gzip.compress(frames)[:-8] + sound[-8:])
-    (tmp_path / "stream").write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
-    (tmp_path / "cut").write_bytes(sound[:-12])
+    (tmp_path / "record").write_bytes(gzip.compress(frames)[:-8] + intact[-8:])
+    (tmp_path / "stream").write_bytes(intact[:-1] + bytes([intact[-1] ^ 1]))
+    (tmp_path / "cut").write_bytes(intact[:-12])
     for name in ("record", "stream"):
         assert ids(rio.RecordDataset(tmp_path / name, ID, verify=False)) == list(range(10))
         with pytest.raises(rio.CorruptRecordError, match="checksum"):
@@ -245,9 +245,9 @@ def test_verify_false_reads_past_checksums_that_the_index_remembers(tmp_path):
 def test_a_zeroed_page_of_gzip_repeats_no_record(tmp_path, seed):
     rng = random.Random(seed)
     records = [{"id": number, "pad": rng.randbytes(rng.choice([3, 40, 900])).hex()} for number in range(300)]
-    sound = gzip.compress(write(tmp_path / "plain", records).read_bytes())
-    for start in range(4096, len(sound) - 4096, 4096):
-        (tmp_path / str(start)).write_bytes(sound[:start] + bytes(4096) + sound[start + 4096 :])
+    intact = gzip.compress(write(tmp_path / "plain", records).read_bytes())
+    for start in range(4096, len(intact) - 4096, 4096):
+        (tmp_path / str(start)).write_bytes(intact[:start] + bytes(4096) + intact[start + 4096 :])
         seen = ids(
             rio.IterableRecordDataset(tmp_path / str(start), ID, on_error="skip", remainder="exact", max_errors=None)
         )

@@ -90,7 +90,7 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
     records = command.add_argument_group("records and images").add_argument
     records("--shuffle", action="store_true", default=None)
     records("--seed", type=int)
-    records("--skip-damaged", dest="on_error", action="store_const", const="skip", help="salvage the sound records")
+    records("--skip-damaged", dest="on_error", action="store_const", const="skip", help="salvage the intact records")
     images = command.add_argument_group("images").add_argument
     images(
         "--size",

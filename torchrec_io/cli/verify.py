@@ -81,6 +81,6 @@ def run(options: Namespace) -> int:
                 print(printable(error))
     print(
         f"Checked {plural(records, 'record')} in {plural(len(files), 'shard')}: "
-        f"{plural(problems, 'problem') if problems else 'all sound'}."
+        f"{plural(problems, 'problem') if problems else 'all intact'}."
     )
     return int(problems > 0)

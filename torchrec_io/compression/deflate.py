@@ -70,10 +70,10 @@ def _inflate(stored: memoryview, used_bits: int, history: bytes, skip: int, out:
     return filled == len(out)
 
 
-def inflate_range(stored: memoryview, used_bits: int, window: Buffer, skip: int, out: memoryview) -> str | None:
+def inflate_range(stored: memoryview, used_bits: int, history: Buffer, skip: int, out: memoryview) -> str | None:
     """Fill `out` with what follows the first `skip` inflated bytes. Returns the cause if it cannot."""
     try:
-        history = fast_zlib.decompress(window) if len(window) else b""
+        history = fast_zlib.decompress(history) if len(history) else b""
         # ISA-L works ahead, so it can trip over damage that lies past the range. zlib has the last word.
         is_filled = any(way(stored, used_bits, history, skip, out) for way in (isal_stream.inflate, _inflate))
     except (fast_zlib.error, thorough_zlib.error) as error:

@@ -25,7 +25,7 @@ def _deflated(data: Buffer, flush: int) -> tuple[int, bytes]:
 class SeekableDeflater:
     """One ordinary stream that forgets its history at each seek point.
 
-    So the index needs no windows, and the pieces between seek points can be compressed side by side.
+    So the index needs no histories, and the pieces between seek points can be compressed side by side.
     """
 
     def __init__(self, write: Callable[[Buffer], object], compression: str) -> None:

@@ -87,13 +87,13 @@ class InflatingFeed:
         self._start = self.end = 0
         self._pieces: list[Piece] = []
         self._open_piece: Piece | None = None
-        self._windows = bytearray()
+        self._histories = bytearray()
         self.fault: str | None = None
         self.fault_hides_data = self.fault_is_checksum = False
         self.failed_checksum = False
 
     def pieces(self) -> Pieces:
-        return Pieces.of(self._pieces, self._windows)
+        return Pieces.of(self._pieces, self._histories)
 
     def at(self, offset: int, size: int) -> memoryview:
         while offset + size > self.end and not self.fault and (self._member or self._start_member()):
@@ -152,12 +152,12 @@ class InflatingFeed:
             self._stop_member(f"the file is cut short: its {self._compression} stream has no end", hides_data=True)
         elif step.unused_bits is not None:
             self._close_piece()
-            window_start = len(self._windows)
+            history_start = len(self._histories)
             if piece:
-                self._windows += fast_zlib.compress(self._member.window(), 1)
+                self._histories += fast_zlib.compress(self._member.history(), 1)
             first_byte, used_bits = divmod(8 * self._stored_offset - step.unused_bits, 8)
             self._open_piece = Piece(
-                self.end, 0, first_byte, 0, Codec.DEFLATE, used_bits, window_start, len(self._windows)
+                self.end, 0, first_byte, 0, Codec.DEFLATE, used_bits, history_start, len(self._histories)
             )
 
     def _close_piece(self) -> None:

@@ -29,28 +29,28 @@ class Piece(NamedTuple):
     stored_stop: int
     codec: int
     used_bits: int = 0  # of the first stored byte, by the deflate block before this piece
-    window_start: int = 0
-    window_stop: int = 0
+    history_start: int = 0
+    history_stop: int = 0
 
 
 class Pieces(NamedTuple):
     table: Array  # one Piece in each row
-    windows: Any  # sliced for each piece's 32 KiB of history, compressed
+    histories: Any  # sliced for each piece's 32 KiB of history, compressed
 
     @classmethod
-    def of(cls, pieces: list[Piece], windows: Buffer = b"") -> Pieces:
-        return cls(np.array(pieces, np.int64).reshape(-1, len(Piece._fields)), np.frombuffer(windows, np.uint8))
+    def of(cls, pieces: list[Piece], histories: Buffer = b"") -> Pieces:
+        return cls(np.array(pieces, np.int64).reshape(-1, len(Piece._fields)), np.frombuffer(histories, np.uint8))
 
 
 class BadPieceError(Exception):
     """Holds the cause alone."""
 
 
-def decode_piece(piece: Piece, stored: memoryview, windows: Any, skip: int, out: memoryview) -> None:
+def decode_piece(piece: Piece, stored: memoryview, histories: Any, skip: int, out: memoryview) -> None:
     """Fill `out` with the piece's bytes from `skip` on."""
     if piece.codec == Codec.DEFLATE:
-        window = windows[piece.window_start : piece.window_stop]
-        if cause := deflate.inflate_range(stored, piece.used_bits, window, skip, out):
+        history = histories[piece.history_start : piece.history_stop]
+        if cause := deflate.inflate_range(stored, piece.used_bits, history, skip, out):
             raise BadPieceError(f"the compressed data is damaged ({cause})")
         return
     if piece.codec == Codec.SNAPPY:
@@ -132,5 +132,5 @@ class PackedStream:
             start = max(piece.start, offset)
             part = stored[piece.stored_start - base : piece.stored_stop - base]
             decode_piece(
-                piece, part, self._pieces.windows, start - piece.start, out[start - offset : piece.stop - offset]
+                piece, part, self._pieces.histories, start - piece.start, out[start - offset : piece.stop - offset]
             )

@@ -72,7 +72,7 @@ def possible_starts(head: bytes, size: int) -> Iterator[bytes]:
 
 
 def first_block(source: ByteSource) -> bytes | None:
-    """Decoded; or the second, if only the first one's length is sound."""
+    """Decoded; or the second, if only the first one's length is intact."""
     stored = PlainFeed(source, lambda _: None)
     for first in (0, WORD):
         after = first + WORD + int.from_bytes(stored.copy(first, WORD), "big")
@@ -98,7 +98,7 @@ def _decode(stored: PlainFeed, offset: int, size: int, decoded: int) -> bytes:
 class SnappyFeed:
     """Decodes block after block, and notes each as a piece. Offsets must not go back.
 
-    The stream stops at damage, and `fault` says why. `resume` goes on from the next sound block.
+    The stream stops at damage, and `fault` says why. `resume` goes on from the next intact block.
     """
 
     def __init__(self, source: ByteSource, advance: Callable[[int], None]) -> None:
@@ -185,10 +185,10 @@ class SnappyFeed:
     def _candidates(self, first: int) -> Iterator[int]:
         """Places of a length that fits the file, and of a block that starts with a literal, as all do."""
         for start in range(first, self._stored.end, _SEARCHED_AT_ONCE):
-            window = self._stored.copy(start, _SEARCHED_AT_ONCE + _BLOCK_START).ljust(_BLOCK_START + 1, b"\0")
-            sizes = np.ndarray(min(len(window) - _BLOCK_START, _SEARCHED_AT_ONCE), ">u4", window, strides=(1,))
+            stretch = self._stored.copy(start, _SEARCHED_AT_ONCE + _BLOCK_START).ljust(_BLOCK_START + 1, b"\0")
+            sizes = np.ndarray(min(len(stretch) - _BLOCK_START, _SEARCHED_AT_ONCE), ">u4", stretch, strides=(1,))
             room = min(self._stored.end - start, 16 << 20)
             for at in np.flatnonzero((sizes >= _SMALLEST_SOUGHT) & (sizes <= room)).tolist():
-                width = _decoded_length(window[at + WORD : at + _BLOCK_START])[1]
-                if not window[at + WORD + width] & 3 and at + WORD + int(sizes[at]) <= self._stored.end - start:
+                width = _decoded_length(stretch[at + WORD : at + _BLOCK_START])[1]
+                if not stretch[at + WORD + width] & 3 and at + WORD + int(sizes[at]) <= self._stored.end - start:
                     yield start + at

@@ -106,8 +106,8 @@ class ZStream:
             unused_bits=stream.data_type & 7 if stop_at_block and stream.data_type & 192 == 128 else None,
         )
 
-    def window(self) -> bytes:
+    def history(self) -> bytes:
         """The last 32 KiB of output."""
-        window, size = ctypes.create_string_buffer(1 << 15), ctypes.c_uint()
-        self._library.get_window(self._pointer, window, ctypes.byref(size))
-        return window.raw[: size.value]
+        history, size = ctypes.create_string_buffer(1 << 15), ctypes.c_uint()
+        self._library.get_window(self._pointer, history, ctypes.byref(size))
+        return history.raw[: size.value]

@@ -156,10 +156,12 @@ def _is_dataset(source: object) -> bool:
 def _copy(payloads: Payloads, shards: ShardSet, writer: ConvertingWriter, *, skips: bool, to_mxnet: bool) -> None:
     for problem in payloads.damage.values():
         if not skips:
-            raise CorruptRecordError(f"{problem}. To convert the sound records, pass on_error='skip' (--skip-damaged).")
+            raise CorruptRecordError(
+                f"{problem}. To convert the intact records, pass on_error='skip' (--skip-damaged)."
+            )
         log.warning("Left out %s", problem)
-    sound = payloads.take(~np.isin(payloads.numbers, list(payloads.damage)))
-    records = _translated(sound, shards, to_mxnet)
+    intact = payloads.take(~np.isin(payloads.numbers, list(payloads.damage)))
+    records = _translated(intact, shards, to_mxnet)
     if isinstance(records, Spans):
         writer._check_open()
         return writer._write_payloads(records)
@@ -183,7 +185,7 @@ def convert_records(
         out: A file or pattern, as for `RecordWriter`.
         shuffle: Write them in a random order.
         seed: Fixes that order.
-        on_error: "skip" salvages the sound records of damaged shards and logs the others. The default is a stream's
+        on_error: "skip" salvages the intact records of damaged shards and logs the others. The default is a stream's
             own setting, or else "raise".
         **options: Those of `RecordWriter`.
 
@@ -203,7 +205,7 @@ def convert_records(
         numbers = range(shards.num_records)
     if shuffle:
         numbers = Selection(numbers).at(shuffled(len(numbers), seed))
-    part_bytes = _SHUFFLED_PART_BYTES if shards.dear and not isinstance(numbers, range) else LONGEST_READ
+    part_bytes = _SHUFFLED_PART_BYTES if shards.has_slow_seeks and not isinstance(numbers, range) else LONGEST_READ
     read, threads = functools.partial(read_payloads, shards), min(usable_cores(), 4)
     with (
         ConvertingWriter(out, options) as writer,

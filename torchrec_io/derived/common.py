@@ -30,8 +30,8 @@ class DerivedRecords(Records):
         return self.shards.remote
 
     @property
-    def dear(self) -> bool:
-        return self.shards.dear
+    def has_slow_seeks(self) -> bool:
+        return self.shards.has_slow_seeks
 
     @property
     def may_be_sparse(self) -> bool:

@@ -68,10 +68,10 @@ def _scan(
     shards: ShardSet, schemas: Sequence[SpecSchema], numbers: Array, wanted: Sequence[int]
 ) -> list[dict[str, Array]]:
     payloads = read_payloads(shards, numbers)
-    is_sound = ~np.isin(numbers, list(payloads.damage))
+    is_intact = ~np.isin(numbers, list(payloads.damage))
     counts = np.full((len(wanted), len(numbers)), UNREADABLE, np.uint32)
     for own, table in zip(counts, wanted, strict=True):
-        own[is_sound] = _counts(schemas[table], payloads.take(is_sound), shards)
+        own[is_intact] = _counts(schemas[table], payloads.take(is_intact), shards)
     return [{"counts": own} for own in counts]
 
 

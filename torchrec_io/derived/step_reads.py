@@ -17,8 +17,8 @@ from ..records.payloads import Composites, Payloads
 from ..records.piece_reads import Extents, PieceReads
 from ..records.shard_set import ShardSet
 from ..storage.files import FileChangedError
+from .clips import Clip
 from .step_tables import NOWHERE, StepTables
-from .step_windows import StepWindow
 
 _ABSENT = -1  # in place of an entry of a table
 _BYTE = np.dtype(np.uint8)
@@ -38,7 +38,7 @@ class _Needed(NamedTuple):
 
 
 class StepReads:
-    """A sample's parts are a first one that only names its record, and then the frames of each window.
+    """A sample's parts are a first one that only names its record, and then the frames of each clip.
 
     A frame's fact is whether it repeats an end step.
     """
@@ -47,17 +47,17 @@ class StepReads:
         self,
         shards: ShardSet,
         tables: StepTables,
-        windows: Sequence[StepWindow],
+        clips: Sequence[Clip],
         numbers: Array,
         places: StepPlaces,
         is_window: bool,
     ) -> None:
-        self._tables, self._windows, self._numbers, self._places = tables, windows, numbers, places
+        self._tables, self._clips, self._numbers, self._places = tables, clips, numbers, places
         self._needed: dict[Cut, _Needed] = {}
         nothing = np.zeros(0, np.int64)
         parts, count = [Extents(nothing, nothing, nothing, nothing.astype(np.uint32))], 0
-        for cut in dict.fromkeys(cut for window in windows for cut, _ in window.cuts):
-            offsets = {offset for window in windows if cut in dict(window.cuts) for offset in window.offsets}
+        for cut in dict.fromkeys(cut for clip in clips for cut, _ in clip.cuts):
+            offsets = {offset for clip in clips if cut in dict(clip.cuts) for offset in clip.offsets}
             entries, first_uses = np.unique(self._entries(cut, places, sorted(offsets)), return_index=True)
             entries, first_uses = entries[entries != _ABSENT], first_uses[entries != _ABSENT]
             extents = Extents(places.records[first_uses // len(offsets)], *tables.pieces(cut, entries))
@@ -85,7 +85,7 @@ class StepReads:
         damage: dict[int, str] = {}  # by row
         for row in np.flatnonzero(places.lengths < 0).tolist():
             self._whole_record(row, places, damage)
-        frames = [self._frames(window, places, damage) for window in self._windows]
+        frames = [self._frames(clip, places, damage) for clip in self._clips]
         sizes = [np.zeros((len(numbers), 1), np.int64), *(own_sizes for _, own_sizes in frames)]
         starts, total = [sizes[0]], 0
         data = empty_array((sum(int(own.sum()) for own in sizes),), _BYTE)
@@ -94,21 +94,21 @@ class StepReads:
             chunks.joined(data[total : offsets[-1]])
             starts.append(offsets[:-1].reshape(own_sizes.shape))
             total = int(offsets[-1])
-        steps = np.add.outer(places.steps, [0, *(offset for window in self._windows for offset in window.offsets)])
+        steps = np.add.outer(places.steps, [0, *(offset for clip in self._clips for offset in clip.offsets)])
         is_pad = (steps < 0) | (steps >= places.lengths[:, None])
         spans, each = Spans(data, np.hstack(starts).ravel(), np.hstack(sizes).ravel()), steps.shape[1]
         parts = Payloads(spans, places.records.repeat(each), np.full(steps.size, Content.EXAMPLE, np.uint8), {})
         by_number = {int(numbers[row]): problem for row, problem in damage.items()}
         return Composites(numbers, parts, np.arange(len(numbers) + 1) * each, is_pad.ravel(), by_number)
 
-    def _frames(self, window: StepWindow, places: StepPlaces, damage: dict[int, str]) -> tuple[Spans, Array]:
+    def _frames(self, clip: Clip, places: StepPlaces, damage: dict[int, str]) -> tuple[Spans, Array]:
         """Chunks that make the Examples when they are joined, and the size of each Example."""
-        shape = len(places.records), len(window.offsets)
-        starts, sizes = np.zeros((2, shape[0] * shape[1], 2 * len(window.cuts)), np.int64)
+        shape = len(places.records), len(clip.offsets)
+        starts, sizes = np.zeros((2, shape[0] * shape[1], 2 * len(clip.cuts)), np.int64)
         sources: list[tuple[Array, Spans]] = []
         total = 0
-        for column, (cut, name) in enumerate(window.cuts):
-            entries = self._entries(cut, places, window.offsets).ravel()
+        for column, (cut, name) in enumerate(clip.cuts):
+            entries = self._entries(cut, places, clip.offsets).ravel()
             frames = np.flatnonzero(entries != _ABSENT)
             pieces = self._pieces(cut, entries[frames], frames // shape[1], places, damage)
             headers, offsets = headers_for(cut, name, pieces.sizes), offsets_of(pieces.sizes)

@@ -18,11 +18,11 @@ from ..order.permutation import Use, derive_key, random_bits
 from ..records.feature_tables import UNREADABLE
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
+from .clips import Clip
 from .common import DerivedRecords, raise_unless_skipped
 from .step_reads import StepPlaces, StepReads
 from .step_schema import StepSchema
 from .step_tables import StepTables
-from .step_windows import StepWindow
 
 _BOOKKEEPING_BYTES = 200  # of a step in a shuffle window. Block order rests on it.
 
@@ -36,18 +36,18 @@ class StepRecords(DerivedRecords):
         self,
         shards: ShardSet,
         selection: Selection,
-        windows: Sequence[StepWindow],
+        clips: Sequence[Clip],
         stride: int,
         per_record: int | None,
         seed: int,
         skips_damage: bool,
     ) -> None:
         super().__init__(shards, selection)
-        self._windows, self._stride, self._per_record = windows, stride, per_record
+        self._clips, self._stride, self._per_record = clips, stride, per_record
         self._seed, self._epoch = seed, 0
-        offsets = [0, *(offset for window in windows for offset in window.offsets)]
+        offsets = [0, *(offset for clip in clips for offset in clip.offsets)]
         self._before, self._after = -min(offsets), max(offsets)
-        self._tables = StepTables(shards, [cut for window in windows for cut, _ in window.cuts], selection.first())
+        self._tables = StepTables(shards, [cut for clip in clips for cut, _ in clip.cuts], selection.first())
         self._lengths = self._checked_lengths(skips_damage)
         counts = -(-np.abs(self._lengths) // stride)
         self._starts = offsets_of(counts if per_record is None else np.full(len(counts), per_record))
@@ -76,9 +76,9 @@ class StepRecords(DerivedRecords):
         return np.where(is_unreadable, -1, lengths)
 
     @property
-    def dear(self) -> bool:
+    def has_slow_seeks(self) -> bool:
         """A step of an ArrayRecord file costs its whole chunk."""
-        return self.shards.dear or self.shards.located.any_in_chunks
+        return self.shards.has_slow_seeks or self.shards.located.any_in_chunks
 
     @property
     def stream_bytes(self) -> int:
@@ -100,19 +100,19 @@ class StepRecords(DerivedRecords):
 
     def only(self, paths: Collection[FeaturePath]) -> StepRecords:
         narrowed = copy.copy(self)
-        narrowed._windows = [
-            window if window.path in paths else window._replace(cuts=())
-            for window in self._windows
-            if window.path in paths or window.pad_path in paths
+        narrowed._clips = [
+            clip if clip.path in paths else clip._replace(cuts=())
+            for clip in self._clips
+            if clip.path in paths or clip.pad_path in paths
         ]
         return narrowed
 
     def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema:
         whole_bytes = {
-            window.path: sum(self._tables.largest_piece(cut) for cut, _ in window.cuts if not cut.has_steps)
-            for window in self._windows
+            clip.path: sum(self._tables.largest_piece(cut) for cut, _ in clip.cuts if not cut.has_steps)
+            for clip in self._clips
         }
-        return StepSchema(self._windows, specs, fused, self.shards, self._per_record is not None, whole_bytes)
+        return StepSchema(self._clips, specs, fused, self.shards, self._per_record is not None, whole_bytes)
 
     def _places(self, numbers: Array) -> StepPlaces:
         indexes = self._starts.searchsorted(numbers, "right") - 1
@@ -124,7 +124,7 @@ class StepRecords(DerivedRecords):
         """A record's draws fall in separate parts of its possible steps, which rotate so that all are as likely."""
         assert self._per_record
         first, last = -(-self._before // self._stride), (lengths - 1 - self._after) // self._stride
-        lowest = np.minimum(first, (lengths - 1) // self._stride)  # a window that cannot fit starts with the record
+        lowest = np.minimum(first, (lengths - 1) // self._stride)  # a clip that cannot fit starts with the record
         choices = np.maximum(last - first + 1, 1)
         keys = random_bits(derive_key(Use.CLIPS, self._seed, self._epoch), indexes)
         rotation = (random_bits(keys, np.zeros_like(turns)) >> np.uint64(2)).astype(np.int64)
@@ -139,7 +139,7 @@ class StepRecords(DerivedRecords):
         return frames // np.maximum(self._lengths[indexes], 1) + _BOOKKEEPING_BYTES
 
     def plan_reads(self, numbers: Array, *, is_window: bool) -> StepReads:
-        return StepReads(self.shards, self._tables, self._windows, numbers, self._places(numbers), is_window)
+        return StepReads(self.shards, self._tables, self._clips, numbers, self._places(numbers), is_window)
 
     def describe(self, number: int) -> str:
         records, steps, _ = self._places(np.array([number]))

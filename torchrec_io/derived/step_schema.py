@@ -1,4 +1,4 @@
-"""Decodes the frames of steps, and stacks each window's."""
+"""Decodes the frames of steps, and stacks each clip's."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from ..features.specs import Spec
 from ..images.recipe import ImagePlan
 from ..records.payloads import Composites
 from ..records.shard_set import ShardSet
-from .step_windows import StepWindow
+from .clips import Clip
 
 
 @dataclass(frozen=True, repr=False)
 class IsPad(Spec):
-    """Stands for the marks of a window's repeated end steps."""
+    """Stands for the marks of a clip's repeated end steps."""
 
     is_stacked: bool
 
@@ -33,18 +33,18 @@ def _stacked(column: Column, samples: int, frames: int, may_vary: bool) -> Colum
         return Zipped(tuple(_stacked(view, samples, frames, may_vary) for view in column.views))
     if isinstance(column, Dense):
         return Dense(column.array.reshape(samples, frames, *column.array.shape[1:]))
-    windows: list[Any] = []
+    clips: list[Any] = []
     for sample in range(samples):
         values = [column.row(sample * frames + frame) for frame in range(frames)]
         is_even = all(isinstance(value, np.ndarray) and value.shape == values[0].shape for value in values)
-        windows.append(np.stack(values).view(type(values[0])) if is_even and not may_vary else values)
-    return Objects(windows)
+        clips.append(np.stack(values).view(type(values[0])) if is_even and not may_vary else values)
+    return Objects(clips)
 
 
 class StepSchema(Schema):
     def __init__(
         self,
-        windows: Sequence[StepWindow],
+        clips: Sequence[Clip],
         specs: Mapping[FeaturePath, Any],
         fused: Mapping[FeaturePath, ImagePlan],
         shards: ShardSet,
@@ -52,11 +52,11 @@ class StepSchema(Schema):
         whole_bytes: Mapping[FeaturePath, int],
     ) -> None:
         """`whole_bytes` has what a feature stores once for a record, and each step gets a copy of."""
-        self._windows, self._paths, self._shards = windows, list(specs), shards
+        self._clips, self._paths, self._shards = clips, list(specs), shards
         self._schemas = {
             path: SpecSchema({path: spec}, fused) for path, spec in specs.items() if not isinstance(spec, IsPad)
         }
-        frames = {window.path: len(window.offsets) for window in windows if window.is_stacked}
+        frames = {clip.path: len(clip.offsets) for clip in clips if clip.is_stacked}
         rules = {path: Rule() if path in frames else own.rules.at(path) for path, own in self._schemas.items()}
         self.rules = Rules(rules)
         self.forms = {
@@ -77,16 +77,16 @@ class StepSchema(Schema):
         assert isinstance(steps, Composites)
         firsts, start = steps.edges[:-1, None], 1
         columns: dict[FeaturePath, Column] = {}
-        for window in self._windows:
-            parts = firsts + np.arange(start, start + len(window.offsets))
-            start += len(window.offsets)
-            if window.marks_ends:
-                columns[window.pad_path] = Dense(steps.facts[parts if window.is_stacked else parts[:, 0]])
-            if schema := self._schemas.get(window.path):
-                column = self._decode_frames(window.path, parts, context)
-                may_vary = schema.rules.at(window.path).variable_axis is not None
-                columns[window.path] = (
-                    _stacked(column, len(parts), len(window.offsets), may_vary) if window.is_stacked else column
+        for clip in self._clips:
+            parts = firsts + np.arange(start, start + len(clip.offsets))
+            start += len(clip.offsets)
+            if clip.marks_ends:
+                columns[clip.pad_path] = Dense(steps.facts[parts if clip.is_stacked else parts[:, 0]])
+            if schema := self._schemas.get(clip.path):
+                column = self._decode_frames(clip.path, parts, context)
+                may_vary = schema.rules.at(clip.path).variable_axis is not None
+                columns[clip.path] = (
+                    _stacked(column, len(parts), len(clip.offsets), may_vary) if clip.is_stacked else column
                 )
         for path in self._paths:
             if path not in columns:  # it is not stored
@@ -96,7 +96,7 @@ class StepSchema(Schema):
     def _decode_frames(self, path: FeaturePath, parts: Array, context: Context) -> Column:
         assert isinstance(context.payloads, Composites)
         payloads, frames = context.payloads.parts.take(parts.ravel()), parts.shape[1]
-        # With one seed, a window's frames share their draws.
+        # With one seed, a clip's frames share their draws.
         valid, seeds = context.valid.repeat(frames), context.seeds.repeat(frames)
         own = Context(payloads.numbers, valid, seeds, payloads, threads=context.threads)
         column = self._schemas[path].decode(own, self._shards.describe).by_path[path]

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from .._util.arrays import Array, split_by_size
 from .._util.threads import ordered_map, usable_cores
+from ..derived.clips import pad_path_of
 from ..derived.step_schema import IsPad
-from ..derived.step_windows import pad_path_of
 from ..errors import CorruptRecordError, FeatureError, printable
 from ..features import specs
 from ..features.columns import Columns, FeaturePath, Jagged, Objects

@@ -165,7 +165,7 @@ def _block_header(data: Buffer) -> tuple[int, int] | None:
 
 
 class _Walk:
-    """Goes from chunk to chunk of a file that has no sound footer."""
+    """Goes from chunk to chunk of a file that has no intact footer."""
 
     def __init__(self, source: ByteSource, footer: int | None) -> None:
         self._source, self._stop, self._footer = source, source.size, footer

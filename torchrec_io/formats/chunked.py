@@ -46,7 +46,7 @@ _SNAPPY_STREAM = b"\xff\x06\0\0sNaPpY"
 _BEST_SNAPPY_RATIO = 32
 _WRITTEN_CHUNK_BYTES, _USUAL_CHUNK_BYTES = 4 << 20, 64 << 20
 
-_Unpacked = tuple[memoryview, list[Piece], Buffer]  # a chunk's body, with its pieces and their windows
+_Unpacked = tuple[memoryview, list[Piece], Buffer]  # a chunk's body, with its pieces and their histories
 
 
 class _Chunk(NamedTuple):
@@ -120,8 +120,8 @@ def _unpack(stored: bytearray, compression: str | None, where: str) -> _Unpacked
         raise BadPieceError(feed.fault)
     if len(body) < size:
         body = read(PackedStream(MemorySource(stored), feed.pieces()))
-    table, windows = feed.pieces()
-    return memoryview(body), [Piece(*row) for row in table.tolist()], windows.data
+    table, histories = feed.pieces()
+    return memoryview(body), [Piece(*row) for row in table.tolist()], histories.data
 
 
 class _Indexer:
@@ -129,7 +129,7 @@ class _Indexer:
         self._name, self._found = name, found
         self._checksums: list[Array] = [np.zeros(0, np.uint32)]
         self._pieces: list[Piece] = []
-        self._windows = bytearray()
+        self._histories = bytearray()
         self._size = 0
         self._compression: str | None = None
 
@@ -143,7 +143,7 @@ class _Indexer:
 
     def add_chunk(self, offset: int, chunk: _Chunk, unpacked: _Unpacked) -> None:
         compression = _COMPRESSORS[chunk.compressor]
-        body, pieces, windows = unpacked
+        body, pieces, histories = unpacked
         frames, at = OffsetList(), 0
         while at < len(body):
             offsets, step = walk(FRAMING, body[at:], _measure)
@@ -158,16 +158,16 @@ class _Indexer:
         offsets = frames.finish(at)
         self._found.extend(offsets[:-1] + self._size)
         self._checksums.append(Spans(body, offsets[:-1], np.diff(offsets)).checksums())
-        start, window = offset + _HEADER.size, len(self._windows)
-        shift = Piece(self._size, self._size, start, start, 0, 0, window, window)
+        start, history = offset + _HEADER.size, len(self._histories)
+        shift = Piece(self._size, self._size, start, start, 0, 0, history, history)
         self._pieces += [Piece(*map(sum, zip(piece, shift, strict=True))) for piece in pieces]
-        self._windows += windows
+        self._histories += histories
         self._size += len(body)
         self._compression = self._compression or compression
 
     def finish(self) -> Layout:
         offsets, checksums = self._found.finish(self._size), np.concatenate(self._checksums)
-        pieces, digest = Pieces.of(self._pieces, self._windows), digest_of(checksums.tobytes())
+        pieces, digest = Pieces.of(self._pieces, self._histories), digest_of(checksums.tobytes())
         starts, _, stored_starts, stored_stops = pieces.table.T[:4]
         back_to_back = len(starts) and (stored_starts[1:] - stored_stops[:-1] == _HEADER.size).all()
         if self._compression or self._found.damage or not back_to_back:

@@ -130,7 +130,7 @@ class Container(Protocol):
 
 
 def walk(framing: Framing, data: memoryview, measure: Callable[[memoryview, int], int | None]) -> tuple[Array, int]:
-    """The offsets of the sound frames that `data` starts with, and where the next would be: maybe past its end.
+    """The offsets of the intact frames that `data` starts with, and where the next would be: maybe past its end.
 
     `measure` is the Python path: the size of the frame at an offset, or None to stop there.
     """

@@ -141,8 +141,8 @@ def _content_among(payloads: Iterable[Buffer]) -> Content:
         if content := _content_of(data):
             return content
         unknown.append(data)
-    sound = [data for data in unknown if len(data)]  # a damaged record comes empty
-    return Content.MXNET_IMAGE if have_mxnet_headers(sound) else Content.EXAMPLE
+    intact = [data for data in unknown if len(data)]  # a damaged record comes empty
+    return Content.MXNET_IMAGE if have_mxnet_headers(intact) else Content.EXAMPLE
 
 
 def adopt(source: ByteSource, offsets: Array) -> Layout:

@@ -64,7 +64,7 @@ def _is_snappy_stream(head: bytes) -> bool:
 
 
 def _sniff_damaged(source: ByteSource, head: bytes) -> tuple[str, str | None] | str:
-    """For a file that starts as no sound shard does."""
+    """For a file that starts as no intact shard does."""
     block = snappy.first_block(source)
     if block and tfrecord.holds_header(block):
         return tfrecord.NAME, "snappy"

@@ -26,7 +26,7 @@ _NO_SECTION = Section(-1, 0, 0, 0)
 
 
 class TransposedError(Exception):
-    """The chunk is sound, and of a kind that is not read."""
+    """The chunk is intact, and of a kind that is not read."""
 
 
 class Header(NamedTuple):
@@ -186,17 +186,17 @@ def unpack(frames: Spans, chunks: Chunks, out: Array, *, verify: bool, natively:
     size_sections, value_sections, problems = _open_chunks(frames, chunks, verify, natively)
     starts, bad_values = decode_sections(frames.data, value_sections, out, natively)
     problems = bad_values | problems
-    counts, is_sound = chunks.counts, np.ones(len(starts), bool)
-    is_sound[list(problems)] = False
+    counts, is_intact = chunks.counts, np.ones(len(starts), bool)
+    is_intact[list(problems)] = False
     # A record that is alone in its chunk is all of the values.
-    sizes, is_group = chunks.decoded * is_sound, counts > 1
+    sizes, is_group = chunks.decoded * is_intact, counts > 1
     if not is_group.any():
         return Unpacked(Spans(out, starts, sizes), problems)
-    sizes, groups = sizes.repeat(counts), np.flatnonzero(is_group & is_sound)
+    sizes, groups = sizes.repeat(counts), np.flatnonzero(is_group & is_intact)
     if len(groups):
         sections, decoded = size_sections[groups], chunks.decoded[groups]
         found, bad_sizes = _sizes_in_groups(frames.data, sections, counts[groups], decoded, natively)
-        sizes[(is_group & is_sound).repeat(counts)] = found
+        sizes[(is_group & is_intact).repeat(counts)] = found
         problems |= {int(groups[row]): problem for row, problem in bad_sizes.items()}
     ends_to_ends = offsets_of(sizes)
     shifts = starts - ends_to_ends[offsets_of(counts)[:-1]]

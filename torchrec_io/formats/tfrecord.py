@@ -40,7 +40,7 @@ READ_COMPRESSIONS = (*COMPRESSIONS, "snappy")
 
 _HEADER = struct.Struct("<QI")
 _OVERHEAD, _MASK_OFFSET = 16, 0xA282EAD8
-_BEST_DEFLATE_RATIO, _DEFLATE_WINDOW = 1032, 32 << 10
+_BEST_DEFLATE_RATIO, _DEFLATE_HISTORY = 1032, 32 << 10
 _POSSIBLE_HEADER = re.compile(rb"(?=.{4}\0{4}(?!\0{4}).{4})", re.DOTALL)
 
 
@@ -206,7 +206,7 @@ def _scan_snappy(source: ByteSource, run: Scan) -> Layout:
 def _blame_records(stream: ByteSource, layout: Layout) -> None:
     """A stream's checksum says only that something in it is wrong. The records' own say which.
 
-    Damaged deflate data also copies from what came before it, so a sound record after it may be a false repeat.
+    Damaged deflate data also copies from what came before it, so an intact record after it may be a false repeat.
     """
     known = {damage.record for damage in layout.damage if damage.lost}
     blamed = []
@@ -215,7 +215,7 @@ def _blame_records(stream: ByteSource, layout: Layout) -> None:
     is_after_damage = False
     for record in range(len(layout.offsets) - 1):
         start, stop = layout.offsets[record : record + 2].tolist()
-        while recent and recent[0][1] < start - _DEFLATE_WINDOW:
+        while recent and recent[0][1] < start - _DEFLATE_HISTORY:
             recent.popleft()
         try:
             frame = None if record in known else read(stream, start, stop - start)

@@ -38,7 +38,7 @@ class BadImageError(Exception):
 
 
 class UnfitImageError(BadImageError):
-    """The file is sound, but cannot be given in the form that was asked for."""
+    """The file is intact, but cannot be given in the form that was asked for."""
 
 
 @contextlib.contextmanager
@@ -259,9 +259,7 @@ def render(image: Image, mode: str | None, view: list[int], bicubic: bool) -> Im
     """Apply a row of `Crops.table`."""
     from PIL.Image import Resampling, Transpose
 
-    top, left, height, width, new_height, new_width, window_top, window_left, rows, columns, flip_rows, flip_columns = (
-        view
-    )
+    top, left, height, width, new_height, new_width, crop_top, crop_left, rows, columns, flip_rows, flip_columns = view
     scale = 1 / draft(image, min(shrink_for(height, new_height), shrink_for(width, new_width)))
     box = [edge * scale for edge in (left, top, left + width, top + height)]
     outer = (math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3]))
@@ -269,7 +267,7 @@ def render(image: Image, mode: str | None, view: list[int], bicubic: bool) -> Im
     with decoding(image):
         image = in_mode(image, mode).crop(outer)  # first, so that the filter sees nothing outside the box
         image = image.resize((new_width, new_height), Resampling.BICUBIC if bicubic else Resampling.BILINEAR, inner)
-        image = image.crop((window_left, window_top, window_left + columns, window_top + rows))
+        image = image.crop((crop_left, crop_top, crop_left + columns, crop_top + rows))
     image = image.transpose(Transpose.FLIP_TOP_BOTTOM) if flip_rows else image
     return image.transpose(Transpose.FLIP_LEFT_RIGHT) if flip_columns else image
 

@@ -28,9 +28,9 @@ def allocate(
 ) -> list[Array] | Array:
     """One array if the results are of one size. The sizes of images that have failed do not count."""
     dtype = numpy_dtype(recipe.dtype)
-    sound = np.delete(sizes, list(failures), axis=0) if failures else sizes
-    if len(sound) and (sound == sound[0]).all():
-        shape = (len(sizes), channels, *sound[0].tolist())
+    intact = np.delete(sizes, list(failures), axis=0) if failures else sizes
+    if len(intact) and (intact == intact[0]).all():
+        shape = (len(sizes), channels, *intact[0].tolist())
         if recipe.size or math.prod(shape) * dtype.itemsize <= _MOST_BYTES_ON_TRUST:
             with contextlib.suppress(MemoryError):
                 return recycler.empty(math.prod(shape), dtype).reshape(shape)

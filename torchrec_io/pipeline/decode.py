@@ -94,7 +94,7 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
         part, losses = _decode_request(source, request, None, clock)
         if not losses:
             return part
-    raise CorruptRecordError(f"No sound record was found to stand in for a damaged one. {loss.error()}")
+    raise CorruptRecordError(f"No intact record was found to stand in for a damaged one. {loss.error()}")
 
 
 def _decode_request(
@@ -152,6 +152,6 @@ def _decode_payloads(
         for row, problem in context.bad_images.items():
             where = source.records.describe(int(request.numbers[row]))
             losses.append(Loss(request.source, int(request.rows[row]), ImageError, f"{where}: {problem}"))
-        sound = np.delete(np.arange(columns.size), list(context.bad_images))
-        request, columns = request.take(sound), columns.take(sound)
+        intact = np.delete(np.arange(columns.size), list(context.bad_images))
+        request, columns = request.take(intact), columns.take(intact)
     return DecodedRequest(request, columns), losses

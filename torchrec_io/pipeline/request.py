@@ -58,7 +58,7 @@ class Job(NamedTuple):
     batch_size: int
     stored_bytes: int = 0
     expected_bytes: int = 0  # at most, as stored and as decoded together
-    leaves_out_damaged: bool = False  # else a sound record takes a damaged one's place
+    leaves_out_damaged: bool = False  # else an intact record takes a damaged one's place
     keeps_empty_batches: bool = False
     cursors: tuple[Cursor, ...] = ()  # that follow each batch, for a loader that keeps one
     threads: int = 1  # that may share its images

@@ -78,7 +78,7 @@ class Source:
     def order(self) -> Order:
         options = self.options
         order = Order(len(self.selection), options.seed, options.shuffle, options.remainder)
-        if options.order == "block" or (options.order == "auto" and self.records.dear):
+        if options.order == "block" or (options.order == "auto" and self.records.has_slow_seeks):
             return order.in_blocks(self.mean_record_bytes, self.window_budget)
         return order
 

@@ -29,7 +29,7 @@ class Records(Protocol):
     def remote(self) -> bool: ...
 
     @property
-    def dear(self) -> bool:
+    def has_slow_seeks(self) -> bool:
         """Whether a random read costs far more than the record's own bytes."""
 
     @property

@@ -151,9 +151,9 @@ class ShardSet:
             self._opened = self._open(rebuild=fresh_table)
             self.counts = self.located.counts.tolist()
             self.stream_bytes = sum(facts.stream_bytes for facts in self.facts)
-            self.dear = not self.located.all_direct or any(map(_has_large_groups, self.facts))
+            self.has_slow_seeks = not self.located.all_direct or any(map(_has_large_groups, self.facts))
         else:
-            self.stream_bytes, self.dear = sum(file.size for file in files), self.remote
+            self.stream_bytes, self.has_slow_seeks = sum(file.size for file in files), self.remote
         self.num_records = sum(self.counts)
 
     @classmethod

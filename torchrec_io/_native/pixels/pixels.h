@@ -57,9 +57,9 @@ INLINE uint64_t random_bits(uint64_t seed, uint64_t counter) {
     return x ^ x >> 31;
 }
 
-/* A run of geometry: cut out the box, resize it, cut out the window, then flip. */
+/* A run of geometry: cut out the box, resize it, cut out the part that is kept, then flip. */
 typedef struct {
-    int box_start[2], box[2], resized[2], window_start[2], window[2];
+    int box_start[2], box[2], resized[2], kept_start[2], kept[2];
     bool flipped[2], is_resized, bicubic;
 } Crop;
 

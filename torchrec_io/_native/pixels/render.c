@@ -8,10 +8,10 @@ enum { LEAST_REDUCTION_AFTER_SHRINK = 2, LEAST_SIDE_AFTER_SHRINK = 128, MOST_SHR
 static void fold_crop(Crop *crop, const Step *step) {
     for (int axis = 0; axis < 2; axis++) {
         int start = step->box.start[axis], size = step->box.size[axis];
-        if (crop->flipped[axis]) start = crop->window[axis] - start - size;
-        crop->window[axis] = size;
+        if (crop->flipped[axis]) start = crop->kept[axis] - start - size;
+        crop->kept[axis] = size;
         if (crop->is_resized) {
-            crop->window_start[axis] += start;
+            crop->kept_start[axis] += start;
         } else {
             crop->box_start[axis] += start;
             crop->box[axis] = crop->resized[axis] = size;
@@ -27,9 +27,9 @@ static bool fold(Crop *crop, const Step *step) {
         crop->flipped[step->option] ^= true;
     } else if (step->kind != RESIZE) {
         return false;
-    } else if (step->box.size[0] != crop->window[0] || step->box.size[1] != crop->window[1]) {
+    } else if (step->box.size[0] != crop->kept[0] || step->box.size[1] != crop->kept[1]) {
         if (crop->is_resized) return false;
-        for (int axis = 0; axis < 2; axis++) crop->resized[axis] = crop->window[axis] = step->box.size[axis];
+        for (int axis = 0; axis < 2; axis++) crop->resized[axis] = crop->kept[axis] = step->box.size[axis];
         crop->is_resized = true;
         crop->bicubic = step->option == BICUBIC;
     }
@@ -38,7 +38,7 @@ static bool fold(Crop *crop, const Step *step) {
 
 /* The run of geometry that starts at step `*at`, which is moved past it. */
 static Crop next_crop(const Trace *trace, size_t *at, int height, int width) {
-    Crop crop = {.box = {height, width}, .resized = {height, width}, .window = {height, width}};
+    Crop crop = {.box = {height, width}, .resized = {height, width}, .kept = {height, width}};
     while (*at < trace->count && fold(&crop, &trace->steps[*at])) ++*at;
     return crop;
 }
@@ -62,7 +62,7 @@ static bool crop_again(Canvas *canvas, const Trace *trace, size_t *at) {
     Crop crop = next_crop(trace, at, canvas->height, canvas->width);
     if (crop.is_resized) apply_tables(canvas);
     Region source = {canvas->pixels, {0, 0}, 1, canvas->width, 1, plane_size(canvas), false};
-    return next_planes(canvas, crop.window[0], crop.window[1]) && cut_out(canvas, &source, &crop, canvas->pixels);
+    return next_planes(canvas, crop.kept[0], crop.kept[1]) && cut_out(canvas, &source, &crop, canvas->pixels);
 }
 
 static bool erases_floats(const Step *step) { return step->kind == ERASE && step->option != ERASE_BYTES; }
@@ -86,7 +86,7 @@ bool render(Canvas *canvas, const Region *source, const int size[2], const Trace
     Crop crop = next_crop(trace, &at, size[0], size[1]);
     if (at == trace->count && output->type == UINT8) return cut_out(canvas, source, &crop, output->planes);
     canvas->has_tables = false;
-    if (!next_planes(canvas, crop.window[0], crop.window[1]) || !cut_out(canvas, source, &crop, canvas->pixels)) return false;
+    if (!next_planes(canvas, crop.kept[0], crop.kept[1]) || !cut_out(canvas, source, &crop, canvas->pixels)) return false;
 
     /* Erasing in floats comes last. Nothing else follows the conversion. */
     size_t first_on_floats = trace->count;

@@ -6,7 +6,7 @@ enum { PRECISION = 14, ONE = 1 << PRECISION, HALF = ONE / 2, TAP_GROUP = 4, COLU
 /* The weights that make each row or column of the result from `taps` neighbours of the source. */
 typedef struct { int count, taps; int32_t *starts; int16_t *weights; const int32_t *spread; } Filter;
 
-/* Where the rows or columns of a window lie in the source. */
+/* Where the rows or columns that are kept lie in the source. */
 typedef struct { double origin, step, stretch, reach; int low, high; } Axis;
 
 static double kernel(double distance, bool bicubic) {
@@ -22,7 +22,7 @@ static Axis axis_of(const Crop *crop, int axis, int shrink) {
     double stretch = step > 1 ? sqrt(step * step - 0.5 + 0.5 / (shrink * shrink)) : 1;
     double reach = crop->is_resized ? stretch * (crop->bicubic ? 2 : 1) : 0.5;
     /* The filter sees nothing outside the box. */
-    return (Axis){start + crop->window_start[axis] * step, step, stretch, reach, floor(start), ceil(start + length)};
+    return (Axis){start + crop->kept_start[axis] * step, step, stretch, reach, floor(start), ceil(start + length)};
 }
 
 INLINE double centre_of(const Axis *axis, int place) { return axis->origin + (place + 0.5) * axis->step; }
@@ -42,7 +42,7 @@ Box box_under(const Crop *crop, int shrink) {
     for (int i = 0; i < 2; i++) {
         Axis axis = axis_of(crop, i, shrink);
         box.start[i] = first_tap(&axis, 0);
-        box.stop[i] = tap_stop(&axis, crop->window[i] - 1);
+        box.stop[i] = tap_stop(&axis, crop->kept[i] - 1);
     }
     return box;
 }
@@ -50,7 +50,7 @@ Box box_under(const Crop *crop, int shrink) {
 /* Its starts count from the first row or column of `box_under`. */
 static bool make_filter(Filter *filter, Scratch *memory, const Crop *crop, int which, int shrink) {
     Axis axis = axis_of(crop, which, shrink);
-    int count = crop->window[which], padded_count = (count + COLUMN_GROUP - 1) / COLUMN_GROUP * COLUMN_GROUP;
+    int count = crop->kept[which], padded_count = (count + COLUMN_GROUP - 1) / COLUMN_GROUP * COLUMN_GROUP;
     int taps = ((int)ceil(2 * axis.reach) + TAP_GROUP - 1) / TAP_GROUP * TAP_GROUP, lowest = first_tap(&axis, 0);
     size_t size = taps * sizeof(double) + padded_count * (sizeof(int32_t) + taps * sizeof(int16_t));
     if (!reserve(memory, size)) return false;

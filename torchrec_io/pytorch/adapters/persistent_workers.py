@@ -56,7 +56,7 @@ def _before_fork() -> None:
         dataset = dataset.dataset
     is_ours = type(dataset).__module__.startswith(__package__)
     # The user's own dataset may hold any of them.
-    for copies in [work.copies for work in dataset._works()] if is_ours else list(_all_copies):
+    for copies in [processing.copies for processing in dataset._processings()] if is_ours else list(_all_copies):
         copies._loaders.add(loader)
 
 

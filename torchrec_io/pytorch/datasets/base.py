@@ -29,7 +29,7 @@ from ...storage.files import public_url
 from ...tfds.description import Leaf
 from ..batches.collation import Collating
 from ..loader.epoch_state import HasEpochStates
-from ..transforms.processing import Work, specs_in
+from ..transforms.processing import Processing, specs_in
 from .argument_types import Features, RecordChoice, SampleTransform
 from .scans import Scans
 
@@ -75,18 +75,22 @@ class DatasetBase(Collating, HasEpochStates):
             refuse_unless_one_tensor_each(paths)
         self._shard_set = paths
         records = ShardRecords(paths)
-        self._work = Work(records, features, transform, as_tuple, seeded, judged(specs_in(features), paths))
-        self._source = self._work.applied_to(Source(records, Selection(range(len(records))), Schema()))
+        self._processing = Processing(records, features, transform, as_tuple, seeded, judged(specs_in(features), paths))
+        self._source = self._processing.applied_to(Source(records, Selection(range(len(records))), Schema()))
 
     def __repr__(self) -> str:
         noun = getattr(self._source.records, "noun", "record")
         size = f"{plural(self.num_records, noun)} in {plural(len(self._shard_set.files), 'shard')}"
         files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]
-        lines = [f"{type(self).__name__} of {size}, from {' '.join(files)}", *self._settings(), *self._work.account()]
+        lines = [
+            f"{type(self).__name__} of {size}, from {' '.join(files)}",
+            *self._settings(),
+            *self._processing.account(),
+        ]
         return "\n  ".join(lines)
 
     def _settings(self) -> list[str]:
-        features, as_tuple = self._work.features, self._work.as_tuple
+        features, as_tuple = self._processing.features, self._processing.as_tuple
         specs = [f"{'/'.join(path)}: {spec!r}" for path, spec in specs_in(features).items()]
         if len(specs) > _MOST_FEATURES_SHOWN:
             specs[_MOST_FEATURES_SHOWN:] = [f"and {len(specs) - _MOST_FEATURES_SHOWN} more"]
@@ -95,12 +99,12 @@ class DatasetBase(Collating, HasEpochStates):
         )
         return [printable(f"features: {described}"), *([f"as_tuple: {tuple(as_tuple)}"] if as_tuple else [])]
 
-    def _works(self) -> Sequence[Work]:
-        return (self._work,)
+    def _processings(self) -> Sequence[Processing]:
+        return (self._processing,)
 
     def _own_or_given(self, name: str) -> Any:
         """A subclass may have an attribute of its own by that name."""
-        return vars(self)[name] if name in vars(self) else getattr(self._work, name)
+        return vars(self)[name] if name in vars(self) else getattr(self._processing, name)
 
     def _rules(self) -> Rules:
         return self._source.rules
@@ -123,10 +127,10 @@ class DatasetBase(Collating, HasEpochStates):
 
     @transform.setter
     def transform(self, transform: SampleTransform) -> None:
-        if "transform" in vars(self) or "_work" not in vars(self) or _keeps_its_own(self, sys._getframe(1)):
+        if "transform" in vars(self) or "_processing" not in vars(self) or _keeps_its_own(self, sys._getframe(1)):
             vars(self)["transform"] = transform
         else:
-            self._work.set_transform(transform)
+            self._processing.set_transform(transform)
 
     @functools.cached_property
     def class_names(self) -> Mapping[str, list[str]]:
@@ -135,7 +139,7 @@ class DatasetBase(Collating, HasEpochStates):
         return {self._label_name(): classes} if classes else {}
 
     def _label_name(self) -> str:
-        specs = self._work.found_specs.items()
+        specs = self._processing.found_specs.items()
         return next(("/".join(path) for path, spec in specs if getattr(spec, "key", None) == "label"), "label")
 
     @property
@@ -162,7 +166,7 @@ class DatasetBase(Collating, HasEpochStates):
         """
         view = shallow_copy(self)
         vars(view).pop("targets", None)
-        view._work = self._work.copy()
+        view._processing = self._processing.copy()
         view._source = dataclasses.replace(self._source, selection=self._source.selection.select(records))
         return view
 
@@ -210,7 +214,7 @@ class DatasetBase(Collating, HasEpochStates):
             >>> frame = dataset.to_arrow(["label"]).read_pandas()
         """
         require_pyarrow("to_arrow()")
-        features = self._work.features
+        features = self._processing.features
         if names is None and features is bytes:
             return self._scans().arrow_reader_of_payloads()
         if names is None and callable(features):
@@ -218,13 +222,13 @@ class DatasetBase(Collating, HasEpochStates):
                 "to_arrow() runs no parser of yours. Pass names= of stored features, or use features=bytes."
             )
         if names is None:
-            names = self._work.as_tuple or list(map("/".join, self._work.found_specs)) or None
+            names = self._processing.as_tuple or list(map("/".join, self._processing.found_specs)) or None
         if names is not None and not len(names):
             raise ValueError("names is empty. Pass None for every feature.")
         return self._scans().arrow_reader([names] if isinstance(names, str) else names)
 
     def _scans(self) -> Scans:
-        return Scans(self._shard_set, self._source, self._work.found_specs, self._described)
+        return Scans(self._shard_set, self._source, self._processing.found_specs, self._described)
 
     def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
         """A dataset with these settings, of other samples."""
@@ -233,9 +237,9 @@ class DatasetBase(Collating, HasEpochStates):
         derived._shard_set = self._shard_set
         if "class_names" in vars(self):
             derived.class_names = self.class_names
-        derived._work = Work(records, features, transform, None, self._work.seeded, specs)
+        derived._processing = Processing(records, features, transform, None, self._processing.seeded, specs)
         source = dataclasses.replace(self._source, records=records, selection=Selection(range(len(records))))
-        derived._source = derived._work.applied_to(source)
+        derived._source = derived._processing.applied_to(source)
         return derived
 
 
@@ -243,7 +247,7 @@ def refuse_to_derive(dataset: DatasetBase, function: str) -> None:
     """Where its settings would be lost."""
     if isinstance(dataset._source.records, DerivedRecords):
         raise TypeError(f"{function}() takes a dataset of records, and these are {dataset._source.records.noun}s.")
-    if dataset._work.transform is not None or dataset._work.as_tuple:
+    if dataset._processing.transform is not None or dataset._processing.as_tuple:
         raise ValueError(
             f"{function}() reads the stored features, so this dataset's transform or as_tuple would be ignored. "
             "Leave them out, and give the result a transform."

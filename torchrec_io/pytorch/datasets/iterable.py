@@ -20,7 +20,7 @@ from ..adapters.ranks import RankFinder, checked_placement
 from ..loader.epoch_state import EpochState
 from ..loader.stream import Stream
 from ..loader.stream_core import StreamCore, log
-from ..transforms.processing import Work
+from ..transforms.processing import Processing
 from .argument_types import Features, RecordChoice, SampleTransform
 from .base import DatasetBase
 
@@ -116,17 +116,19 @@ class IterableRecordDataset(DatasetBase, Stream):
 
     def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
         state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)
-        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,), (self._work,))
+        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,), (self._processing,))
 
     def _settings(self) -> list[str]:
         options, order = self._source.options, "block" if self._source.order.block_records else "global"
         shuffling = f"shuffled in {order} order with seed {options.seed}" if options.shuffle else "not shuffled"
         return [f"{shuffling}, remainder={options.remainder!r}", *super()._settings()]
 
-    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> IterableRecordDataset:
+    def _variant(
+        self, change: Callable[[Processing], Processing], placement: Placement | None = None
+    ) -> IterableRecordDataset:
         variant = shallow_copy(self)
-        variant._work = change(self._work)
-        variant._source = variant._work.applied_to(self._source)
+        variant._processing = change(self._processing)
+        variant._source = variant._processing.applied_to(self._source)
         core = variant._new_core(self._core.ranks.given or placement, self._core.state.epoch)
         variant._start_stream(core, self.batch_size)
         return variant

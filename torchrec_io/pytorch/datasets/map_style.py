@@ -111,7 +111,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
         return list(samples_for(self._read(indexes), self._rules(), as_rows))
 
     def _read(self, indexes: Sequence[int]) -> Columns:
-        self._source = self._work.applied_to(self._source)
+        self._source = self._processing.applied_to(self._source)
         numbers = self._source.selection.at(checked_indexes(indexes, self.num_records))
         seeds = np.zeros(len(numbers), np.uint64)
         if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use

@@ -19,7 +19,7 @@ from ..batches.collation import takes_rows
 from ..loader.epoch_state import EpochState
 from ..loader.stream import Stream, core_of
 from ..loader.stream_core import StreamCore
-from ..transforms.processing import Work
+from ..transforms.processing import Processing
 from .argument_types import SampleTransform
 from .iterable import IterableRecordDataset
 
@@ -49,8 +49,8 @@ class Mixture(Stream):
             raise ValueError("The streams of a mix must have the same as_tuple. Name their features alike, with key=.")
         plan = MixPlan(sources, remainder, quotas_of(weights), epoch_size, seed)
         source_states = tuple(core.state for core in cores)
-        works = tuple(core.works[0] for core in cores)
-        core = StreamCore(plan, RankFinder(placement), EpochState(counts_skips=False), source_states, works)
+        processings = tuple(core.processings[0] for core in cores)
+        core = StreamCore(plan, RankFinder(placement), EpochState(counts_skips=False), source_states, processings)
         self._start_stream(core, _agreed("batch_size", (stream.batch_size for stream in streams)))
         self._streams, self._weights, self._epoch_size, self._seed = streams, weights, epoch_size, seed
         if not takes_rows(streams[0].collate):
@@ -64,13 +64,13 @@ class Mixture(Stream):
     @property
     def transform(self) -> SampleTransform | list[SampleTransform]:
         """That of its streams, or a list if they differ. Setting it sets theirs."""
-        each = [work.transform for work in self._works()]
+        each = [processing.transform for processing in self._processings()]
         return each[0] if all(transform is each[0] for transform in each) else each
 
     @transform.setter
     def transform(self, transform: SampleTransform) -> None:
-        for work in self._works():
-            work.set_transform(transform)
+        for processing in self._processings():
+            processing.set_transform(transform)
 
     def to_arrow(self, names: str | Sequence[str] | None = None) -> NoReturn:
         """Refused, since a mix repeats some records and leaves out others.
@@ -90,7 +90,7 @@ class Mixture(Stream):
             lines += f"{weight / sum(self._weights):.1%}: {stream!r}".split("\n")
         return "\n  ".join(lines)
 
-    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> Mixture:
+    def _variant(self, change: Callable[[Processing], Processing], placement: Placement | None = None) -> Mixture:
         streams = [stream._variant(change, self._core.ranks.given or placement) for stream in self._streams]
         variant = Mixture(streams, self._weights, self._epoch_size, self._seed)
         variant._core.state.set_epoch(self._core.state.epoch)

@@ -86,7 +86,7 @@ def pack(
     refuse_to_derive(stream, "pack")
     if (width := checked_count("width", width, 1)) > _WIDEST:
         raise ValueError(f"width must be at most {_WIDEST:,}; got {width:,}.")
-    found, source = stream._work.found_specs, stream._source
+    found, source = stream._processing.found_specs, stream._source
     packed = _token_specs([names] if isinstance(names, str) else list(names), found)
     ends = None if eos is None else _for_each("eos", eos, packed)
     format = RowFormat(packed, width, ends, _for_each("pad_value", pad_value, packed))

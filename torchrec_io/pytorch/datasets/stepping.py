@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..._util.checks import checked_count, optional_count
+from ...derived.clips import Clip
 from ...derived.step_records import StepRecords
 from ...derived.step_schema import IsPad
-from ...derived.step_windows import StepWindow
 from ...features.columns import FeaturePath
 from ...features.schema import flatten
 from ...features.specs import RecordNumber, Valid
@@ -84,11 +84,11 @@ def _feature_of(step: Step, known: Mapping[str, Any], shards: ShardSet) -> StepF
     return as_whole(step.key, feature)
 
 
-def _windows_of(
+def _clips_of(
     given: Mapping[FeaturePath, Any], known: Mapping[str, Any], shards: ShardSet
-) -> tuple[list[StepWindow], dict[FeaturePath, Any]]:
+) -> tuple[list[Clip], dict[FeaturePath, Any]]:
     """And the spec of each feature of a step."""
-    windows = []
+    clips = []
     specs: dict[FeaturePath, Any] = {}
     for path, step in given.items():
         if isinstance(step, Valid | RecordNumber):
@@ -97,17 +97,17 @@ def _windows_of(
         if not isinstance(step, Step):
             raise TypeError(f"The feature {'/'.join(path)!r} needs a Step; got {step!r}.")
         specs[path], cuts = _feature_of(step, known, shards)
-        windows.append(window := StepWindow(path, cuts, _offsets_of(step), isinstance(step.offsets, tuple)))
-        if window.marks_ends and window.pad_path in given:
-            raise ValueError(f"The name {window.pad_path[-1]!r} is taken by the marks of {path[-1]!r}. Choose another.")
-        if window.marks_ends:
-            specs[window.pad_path] = IsPad(window.is_stacked)
-    if not any(cut.has_steps for window in windows for cut, _ in window.cuts):
+        clips.append(clip := Clip(path, cuts, _offsets_of(step), isinstance(step.offsets, tuple)))
+        if clip.marks_ends and clip.pad_path in given:
+            raise ValueError(f"The name {clip.pad_path[-1]!r} is taken by the marks of {path[-1]!r}. Choose another.")
+        if clip.marks_ends:
+            specs[clip.pad_path] = IsPad(clip.is_stacked)
+    if not any(cut.has_steps for clip in clips for cut, _ in clip.cuts):
         raise ValueError(
             "None of these features has steps. Name one of an RLDS episode, a video, or a spec with sequence=True "
             "or a shape that starts with None."
         )
-    return windows, specs
+    return clips, specs
 
 
 def steps(
@@ -127,7 +127,7 @@ def steps(
         features: A `Step` for each name. `Valid()` and `RecordNumber()` work too.
         transform: As for any dataset, by these names.
         stride: Takes every so many steps as samples. Offsets still count stored steps.
-        per_record: Draws this many steps of each record anew each epoch, where the window fits if it can.
+        per_record: Draws this many steps of each record anew each epoch, where the clip fits if it can.
 
     Example:
         >>> episodes = rio.from_tfds("bridge/1.0.0", "train", shuffle=True)
@@ -137,15 +137,15 @@ def steps(
         raise TypeError(f"steps() takes a dataset; got a {type(dataset).__name__}. For a mix, mix the steps of each.")
     refuse_to_derive(dataset, "steps")
     stride, per_record = checked_count("stride", stride, 1), optional_count("per_record", per_record, 1)
-    source, found = dataset._source, dataset._work.found_specs
+    source, found = dataset._source, dataset._processing.found_specs
     if any(isinstance(spec, StepsDecoder) and not spec.is_whole for spec in found.values()):
         raise ValueError("steps() takes whole episodes. Leave steps= and window= out of from_tfds, and use stride=.")
     if not isinstance(features, Mapping):
         raise TypeError(f'features must be a dict, such as {{"action": Step("steps/action")}}; got {features!r}.')
     given = dict(flatten(features))
-    windows, specs = _windows_of(given, features_by_name(found, dataset._described), dataset._shard_set)
+    clips, specs = _clips_of(given, features_by_name(found, dataset._described), dataset._shard_set)
     records = StepRecords(
-        dataset._shard_set, source.selection, windows, stride, per_record, source.options.seed, source.errors.skips
+        dataset._shard_set, source.selection, clips, stride, per_record, source.options.seed, source.errors.skips
     )
     stepped = dataset._derived(records, features, specs, transform)
     keys = {"/".join(path): step.key for path, step in given.items() if isinstance(step, Step)}

@@ -215,7 +215,7 @@ class RecordLoader(DataLoader[Any]):
         if self._has_warned_of_python or not meter.waits_for_user_code():
             return
         self._has_warned_of_python = True
-        accounts = dict.fromkeys(line for work in self._core.works for line in work.account())
+        accounts = dict.fromkeys(line for processing in self._core.processings for line in processing.account())
         advice = (
             "This loop waits for Python code that runs on the training thread: a transform, collate_fn or "
             "batch_transform. Pass num_workers= to the RecordLoader, to run it in other processes."

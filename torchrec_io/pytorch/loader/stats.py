@@ -115,7 +115,7 @@ class PassMeter:
             return "the network. Raise shuffle_window, or turn on the disk cache with TORCHREC_IO_DATA_CACHE_BYTES."
         if not all(source.order.block_records for source in self._sources):
             return 'random reads. Pass order="block" to the stream, which reads long ranges.'
-        if any(source.records.dear for source in self._sources):
+        if any(source.records.has_slow_seeks for source in self._sources):
             return "reading and inflating. Store the shards uncompressed, with `torchrec-io convert`."
         return "the disk. Move the shards to a faster one."
 

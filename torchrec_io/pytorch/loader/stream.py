@@ -23,7 +23,7 @@ from ...pipeline.driver import Driver
 from ...pipeline.jobs import Sizing, Turns, plan_jobs
 from ..adapters.stock_loader import accelerate_is_calling, collate_fn_behind, loader_at
 from ..batches.collation import Collating, samples_for, takes_rows
-from ..transforms.processing import Work
+from ..transforms.processing import Processing
 from .epoch_state import EpochState, HasEpochStates
 from .stream_core import StreamCore
 
@@ -57,15 +57,15 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
     def _epoch_states(self) -> Sequence[EpochState]:
         return self._core.state, *self._core.source_states
 
-    def _works(self) -> Sequence[Work]:
-        return self._core.works
+    def _processings(self) -> Sequence[Processing]:
+        return self._core.processings
 
-    def _variant(self, change: Callable[[Work], Work], placement: Placement | None = None) -> Stream:
+    def _variant(self, change: Callable[[Processing], Processing], placement: Placement | None = None) -> Stream:
         """A stream of the same records with an epoch of its own. `placement` counts unless one was given."""
         raise NotImplementedError
 
     def _first_samples(self, count: int) -> list[Any]:
-        return list(itertools.islice(self._variant(Work.copy), count))
+        return list(itertools.islice(self._variant(Processing.copy), count))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order and augmentation of the next pass. It reaches persistent workers too.

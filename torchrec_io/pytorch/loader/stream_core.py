@@ -12,7 +12,7 @@ from ...errors import CorruptRecordError
 from ...pipeline.decode import Loss
 from ...pipeline.plan import Plan
 from ..adapters.ranks import RankFinder
-from ..transforms.processing import Work
+from ..transforms.processing import Processing
 from .epoch_state import EpochState
 
 log = logging.getLogger("torchrec_io")
@@ -23,11 +23,14 @@ class StreamCore(NamedTuple):
     ranks: RankFinder
     state: EpochState
     source_states: tuple[EpochState, ...]  # a mix counts its skips where its streams do
-    works: tuple[Work, ...]  # of each source
+    processings: tuple[Processing, ...]  # of each source
 
     def up_to_date(self) -> StreamCore:
         """The same object, unless a transform has changed."""
-        sources = tuple(work.applied_to(source) for work, source in zip(self.works, self.plan.sources, strict=True))
+        sources = tuple(
+            processing.applied_to(source)
+            for processing, source in zip(self.processings, self.plan.sources, strict=True)
+        )
         return self if sources == self.plan.sources else self._replace(plan=self.plan.with_sources(sources))
 
     @property

@@ -41,7 +41,7 @@ class _JobRunner(HasEpochStates, Dataset[Parcel]):
     def __init__(self, maker: BatchMaker, stream: object) -> None:
         self._maker, self.stream = maker, stream
 
-    def _works(self) -> tuple[()]:
+    def _processings(self) -> tuple[()]:
         return ()  # RecordLoader sees to new transforms itself
 
     def __getitem__(self, job: FetchingJob) -> Parcel:

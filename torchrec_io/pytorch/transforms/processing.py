@@ -8,9 +8,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...derived.clips import pad_path_of
 from ...derived.common import DerivedRecords
 from ...derived.step_schema import IsPad
-from ...derived.step_windows import pad_path_of
 from ...errors import printable
 from ...features.columns import FeaturePath
 from ...features.schema import OpenSchema, Schema, SpecSchema, TensorSchema, flatten
@@ -88,7 +88,7 @@ class Division(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Work:
+class Processing:
     """What a dataset does with its records. It follows changes to the transform."""
 
     records: Records
@@ -103,7 +103,7 @@ class Work:
         self.copies = WorkerCopies()
         self._divided = snapshot(self.transform), self._divide()
 
-    def copy(self) -> Work:
+    def copy(self) -> Processing:
         duplicate = copy.copy(self)
         duplicate.copies = WorkerCopies()
         return duplicate
@@ -163,8 +163,8 @@ class Work:
                 if plan:
                     plans[path] = plan
                 if rest is not None:
-                    is_window = all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
-                    calls.append(Call(path, ForEachFrame(rest) if is_window else rest, name))
+                    is_clip = all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
+                    calls.append(Call(path, ForEachFrame(rest) if is_clip else rest, name))
         elif transform is not None:
             raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
         user_code = UserCode(calls, self.records, seeded=self.seeded) if calls else None

@@ -49,14 +49,14 @@ def _with_one_draw(function: Function, frames: list[Any]) -> list[Any]:
 
 @dataclass(frozen=True)
 class ForEachFrame:
-    """For a window. Stacked frames go through as one tensor, and a list of them one by one."""
+    """For a clip. Stacked frames go through as one tensor, and a list of them one by one."""
 
     function: Function
 
-    def __call__(self, window: Any) -> Any:
-        if type(window) is not list:
-            return self.function(window)
-        results = _with_one_draw(self.function, window)
+    def __call__(self, clip: Any) -> Any:
+        if type(clip) is not list:
+            return self.function(clip)
+        results = _with_one_draw(self.function, clip)
         is_even = all(isinstance(result, torch.Tensor) and result.shape == results[0].shape for result in results)
         return torch.stack(results) if is_even else results
 

@@ -75,10 +75,10 @@ class ShardFacts(NamedTuple):
             damage = [_stored_damage(fields) for fields in facts.damage]
             edges = [0, *(edge for pair in bookkeeping for edge in pair), facts.records]
             numbers = (facts.size, facts.records, facts.stream_bytes, facts.content, facts.chunks or 0)
-            sound = facts.format in FORMATS and edges == sorted(edges) and all(type(n) is int for n in numbers)
+            intact = facts.format in FORMATS and edges == sorted(edges) and all(type(n) is int for n in numbers)
             facts = facts._replace(content=Content(facts.content), bookkeeping=bookkeeping, damage=damage)
             most_bytes = 2**62 if facts.in_chunks else facts.size * _BEST_RATIO
-            if sound and are_texts and not is_outdated and 0 <= facts.stream_bytes <= most_bytes:
+            if intact and are_texts and not is_outdated and 0 <= facts.stream_bytes <= most_bytes:
                 return facts
         except (TypeError, ValueError, OverflowError):
             pass
@@ -131,20 +131,20 @@ class ShardIndex:
         return values.reshape(-1, 2)
 
     def pieces(self) -> Pieces:
-        values, windows = self._arrays["pieces"][:], self._arrays["windows"]
+        values, histories = self._arrays["pieces"][:], self._arrays["windows"]
         if len(values) % len(Piece._fields) or values.dtype != np.int64:
             raise BadIndexError
         table = values.reshape(-1, len(Piece._fields))
-        start, stop, stored_start, stored_stop, codec, used_bits, window_start, window_stop = table.T
+        start, stop, stored_start, stored_stop, codec, used_bits, history_start, history_stop = table.T
         in_range = (
             (table >= 0).all(axis=1) & (codec <= max(Codec)) & (used_bits < 8) & (stop <= self.facts.stream_bytes)
         )
-        ordered = (start < stop) & (stored_start <= stored_stop) & (window_start <= window_stop)
-        within = (stored_stop <= self.facts.size) & (window_stop <= len(windows))
+        ordered = (start < stop) & (stored_start <= stored_stop) & (history_start <= history_stop)
+        within = (stored_stop <= self.facts.size) & (history_stop <= len(histories))
         joined = (start == np.append(0, stop)[:-1]) & (np.diff(stored_start, prepend=0) >= 0)
         if not (in_range & ordered & within & joined).all():
             raise BadIndexError
-        return Pieces(table, windows)
+        return Pieces(table, histories)
 
     def layout(self) -> Layout:
         facts, pieces = self.facts, self.pieces() if self.facts.packed else None
@@ -152,7 +152,7 @@ class ShardIndex:
             self.offsets(),
             facts.compression,
             Content(facts.content),
-            pieces and Pieces(pieces.table, pieces.windows[:]),
+            pieces and Pieces(pieces.table, pieces.histories[:]),
             self.checksums() if "checksums" in self._arrays else None,
             facts.damage,
             facts.bookkeeping,
@@ -201,5 +201,5 @@ def write_index(
     if layout.chunks is not None:
         arrays["chunks"] = ("int64", [layout.chunks])
     if layout.pieces is not None:
-        arrays |= {"pieces": ("int64", [layout.pieces.table]), "windows": ("uint8", [layout.pieces.windows])}
+        arrays |= {"pieces": ("int64", [layout.pieces.table]), "windows": ("uint8", [layout.pieces.histories])}
     write_array_file(path, facts.to_json(), arrays, mode)

@@ -83,7 +83,7 @@ def _compare(source: ByteSource, container: Container, name: str, listed: Array 
 def layout_with_text_index(
     store: Store, file: FileInfo, source: ByteSource, container: Container, folder: Path, run: Scan, adopts: bool
 ) -> Layout:
-    """The layout of an uncompressed shard: from a text index if there is a sound one, else from a scan."""
+    """The layout of an uncompressed shard: from a text index if there is an intact one, else from a scan."""
     if not (found := _find(store, file, container, folder)):
         return container.scan(source, None, run)
     listed = _listed_offsets(read(found[0].open(found[1])), container, file.size)

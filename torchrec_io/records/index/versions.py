@@ -50,7 +50,7 @@ def came_with_a_copy(facts: ShardFacts, file: FileInfo) -> bool:
 
 
 def refuse_if_shrunk(file: FileInfo, layout: Layout, earlier: ShardIndex, index_path: str) -> None:
-    """A cut between two records leaves a sound file. Only an earlier index shows it."""
+    """A cut between two records leaves an intact file. Only an earlier index shows it."""
     old, kept = earlier.offsets(), len(layout.offsets)
     first_checksums = {digest.partition(":")[0] for digest in (earlier.facts.digest, layout.digest)} - {""}
     if len(old) > kept and not layout.damage and len(first_checksums) < 2 and (old[:kept] == layout.offsets).all():

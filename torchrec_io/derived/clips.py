@@ -12,7 +12,7 @@ def pad_path_of(path: FeaturePath) -> FeaturePath:
     return (*path[:-1], f"{path[-1]}_is_pad")
 
 
-class StepWindow(NamedTuple):
+class Clip(NamedTuple):
     """Each of its frames becomes an Example of its own, which an ordinary spec decodes."""
 
     path: FeaturePath
