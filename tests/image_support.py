@@ -5,7 +5,6 @@ import PIL.Image
 import skimage.data
 import torch
 from support import write
-from torchrec_io.pytorch.transforms.processing.fusion.splitting import split_feature
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -16,6 +15,7 @@ from torchrec_io.images.decoding import ImageMaker
 from torchrec_io.images.operations import Code
 from torchrec_io.images.recipe import ImagePlan
 from torchrec_io.images.rendering import Rendering
+from torchrec_io.pytorch.transforms.fusion.splitting import split_feature
 
 PHOTOS = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee()]
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from support import FIXTURES, ID, KINDS, ids
-from torchrec_io.pytorch.transforms.processing.fusion.splitting import split_feature
 from torchvision.transforms import v2
 
 import torchrec_io as rio
@@ -18,6 +17,7 @@ from torchrec_io.formats.registry import CONTAINERS
 from torchrec_io.images.geometry import plan_crops
 from torchrec_io.order.packing import BestFit, EndToEnd
 from torchrec_io.order.shares import DEFAULT_WINDOW_BYTES, Order, Placement
+from torchrec_io.pytorch.transforms.fusion.splitting import split_feature
 from torchrec_io.records.feature_tables import FeatureTables
 from torchrec_io.records.index.catalog import Catalog
 from torchrec_io.records.patterns import find_shards

@@ -5,11 +5,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import torchvision  # noqa: F401  (now, so that its import is not counted)
-from support import encode_image, entry, field, varint, write
+from support import ID, encode_image, entry, field, ids, varint, write
 from torch.utils.data import DataLoader
 
 import torchrec_io as rio
-from torchrec_io.pipeline import driver
+from torchrec_io.pipeline import plan, run
+from torchrec_io.records import reads
 
 WINDOW = 16 << 20
 
@@ -68,11 +69,28 @@ def test_memory_follows_real_bytes(tmp_path, case, loader):
 
 def test_few_batches_are_decoded_ahead_when_they_turn_out_large(tmp_path, monkeypatch):
     image = encode_image(np.zeros((1000, 1000, 3), np.uint8), "PNG")
-    ahead, add = [], driver._Budget.add
-    monkeypatch.setattr(driver._Budget, "add", lambda self, job: (add(self, job), ahead.append(len(self._jobs))))
+    ahead, fill = [], run._Prefetch._fill
+    monkeypatch.setattr(run._Prefetch, "_fill", lambda self: (fill(self), ahead.append(len(self._expected))))
     for window, most in ((WINDOW, 2), (None, 9)):
         stream = rio.IterableRecordDataset(
             write(tmp_path / str(most), [{"image": image}] * 40), {"image": rio.Image()}, shuffle_window=window
         )
         ahead.clear()
         assert sum(1 for _ in rio.RecordLoader(stream, 2, num_threads=4)) == 20 and max(ahead) == most
+
+
+def test_the_sources_of_a_mix_share_one_budget(tmp_path, monkeypatch):
+    path = write(tmp_path / "a", [{"id": n, "pad": bytes(20_000)} for n in range(400)], compression="gzip")
+    streams = [rio.IterableRecordDataset(path, ID, shuffle=True, seed=n, shuffle_window=8 << 20) for n in range(12)]
+    mixed = rio.mix(streams, [1] * 12, epoch_size=600)
+    expected = ids(rio.RecordLoader(mixed, 4))
+    monkeypatch.setattr(plan, "MEMORY_BUDGET", WINDOW)
+    monkeypatch.setattr(reads, "returnable", lambda size: np.empty(size, np.uint8))
+    mixed.set_epoch(0)
+    tracemalloc.start()
+    try:
+        held = ids(rio.RecordLoader(mixed, 4, num_threads=1)), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert held[0] == expected
+    assert held[1] < 2 * WINDOW

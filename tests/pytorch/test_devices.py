@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from transformers import BatchEncoding
 
 import torchrec_io as rio
-from torchrec_io.pytorch.loader.record_loader import devices
+from torchrec_io.pytorch.loader import devices
 
 DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 

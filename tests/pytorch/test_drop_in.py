@@ -91,21 +91,44 @@ def test_views_have_their_own_transform_and_a_bad_one_changes_nothing(numbered):
     with pytest.raises(ValueError, match="not among the features"):
         train.transform = {"ID": torch.neg}
     assert (train[0]["id"], held_out[0]["id"], train.transform, train.features) == (-1, 2, negate, ID)
-    with pytest.raises(AttributeError, match="cannot be changed"):
+    with pytest.raises(AttributeError, match="features"):
         train.features = {}
 
 
-def test_a_subclass_that_applies_its_own_transform_still_does_so_once(numbered):
+def test_a_subclass_that_may_apply_its_transform_itself_is_told_the_two_ways(numbered):
     class Own(rio.RecordDataset):
-        def __init__(self, source, transform):
-            super().__init__(source, ID)
-            self.transform, self.features = transform, ["mine"]
-
         def __getitem__(self, index):
-            return self.transform(super().__getitem__(index))
+            return self.mine(super().__getitem__(index))
 
-    dataset = Own(numbered([4]), lambda sample: {"id": sample["id"] + 10})
-    assert dataset[1]["id"] == 11 and dataset.features == ["mine"]
+    class Plain(rio.RecordDataset):
+        def __init__(self, source):
+            super().__init__(source, ID)
+            self.transform = {"id": torch.neg}
+
+    dataset = Own(numbered([4]), ID, transform={"id": torch.neg})
+    with pytest.raises(AttributeError, match=r"Pass transform=.*another name"):
+        dataset.transform = abs
+    dataset.mine = lambda sample: sample["id"] + 10
+    assert dataset[1] == 9
+    assert Plain(numbered([4]))[1]["id"] == -1
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_what_is_set_on_a_loader_takes_effect_or_raises(numbered, workers):
+    loader = rio.RecordLoader(rio.IterableRecordDataset(numbered([3]), ID), 2, **workers)
+    assert ids(loader) == ids(loader) == [0, 1, 2]
+    loader.collate_fn = len
+    assert list(loader) == [2, 1]
+    loader.batch_transform = str
+    assert list(loader) == ["2", "1"]
+    for name, value in {"collate_fn": list, "generator": torch.Generator(), "stream": None}.items():
+        with pytest.raises((ValueError, AttributeError)):
+            setattr(loader, name, value)
+    loader.batch_transform = None
+    loader.collate_fn = torch.utils.data.default_collate
+    assert ids(loader) == [0, 1, 2]
+    with pytest.raises(ValueError, match="seed="):
+        rio.RecordLoader(loader.stream, 2, generator=torch.Generator())
 
 
 @pytest.mark.parametrize("order", ["global", "block"])
@@ -168,14 +191,16 @@ def test_reprs(photos):
 
 
 def test_several_columns_in_one_pass(photos, bytes_read):
-    dataset = rio.RecordDataset(photos, PHOTO).select([3, 1])
+    compressed = rio.convert_records(photos, photos.with_name("gzip"), compression="gzip")  # its reads are counted
+    dataset = rio.RecordDataset(compressed, PHOTO).select([3, 1])
     bytes_read.clear()
     dataset.column("label")
     for_one = sum(bytes_read)
+    dataset = rio.RecordDataset(compressed, PHOTO).select([3, 1])
     bytes_read.clear()
     columns = dataset.column(["label", "words"])
     assert columns["label"].tolist() == [3, 1] and [len(words) for words in columns["words"]] == [4, 2]
-    assert sum(bytes_read) == for_one
+    assert sum(bytes_read) == for_one > 0
 
 
 def ones(sample):

@@ -1,8 +1,11 @@
 """The position is never lost in silence, and `stats` tells where the time goes."""
 
+import gc
+import queue
+import threading
 import time
 import warnings
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import pytest
@@ -10,6 +13,9 @@ import torch
 from support import ID, flip, id_frames, ids
 
 import torchrec_io as rio
+from torchrec_io.order.shares import Placement
+from torchrec_io.pipeline.jobs import Batching, plan_epochs
+from torchrec_io.pytorch.loader import batching
 from torchrec_io.pytorch.loader import stats as stats_module
 from torchrec_io.records.shard_records import ShardRecords
 
@@ -167,3 +173,55 @@ def test_a_loop_that_waits_for_random_reads_is_told_of_block_order_once(numbered
     with pytest.warns(UserWarning, match='order="block"') as said:
         list(loader)
     assert len(said) == 1 and 'order="block"' in str(loader.stats())
+
+
+def decodes_counted(monkeypatch):
+    decoded, decode = queue.SimpleQueue(), batching.decode_job
+
+    def counting(sources, fetching, clock):
+        result = decode(sources, fetching, clock)
+        decoded.put(fetching.job.requests[0].epoch)
+        return result
+
+    monkeypatch.setattr(batching, "decode_job", counting)
+    return decoded
+
+
+@pytest.mark.parametrize("kind", ["plain", "gzip"])
+def test_a_loader_that_is_used_again_has_the_next_epoch_ready(numbered, monkeypatch, kind):
+    source = numbered([300], kind)
+    loader, twin = (loader_of(source, {"num_threads": threads}, shuffle_window=20_000) for threads in (2, 0))
+    expected = [ids(twin) for _ in range(5)]
+    decoded = decodes_counted(monkeypatch)
+    assert ids(loader) == expected[0]
+    assert {decoded.get() for _ in range(decoded.qsize())} == {0}
+    assert ids(loader) == expected[1]
+    while decoded.get(timeout=60) != 2:
+        pass
+    assert ids(loader) == expected[2]
+    loader.set_epoch(4)
+    assert ids(loader) == expected[4]
+    loader.set_epoch(1)
+    assert ids(loader) == expected[1]
+    loader.stream.transform = {"id": torch.neg}
+    assert ids(loader) == [-number for number in expected[2]]
+
+
+def test_a_loader_that_is_dropped_takes_its_threads_along(numbered):
+    before, loader = set(threading.enumerate()), loader_of(numbered([40]), {"num_threads": 2})
+    assert len(ids(loader) + ids(loader)) == 80
+    assert set(threading.enumerate()) > before
+    del loader
+    gc.collect()
+    assert set(threading.enumerate()) <= before
+
+
+def test_the_next_epochs_first_window_is_asked_for_during_the_last(numbered):
+    stream = rio.IterableRecordDataset(numbered([301], "gzip"), ID, shuffle=True, shuffle_window=20_000)
+    plan = stream._core.plan
+    jobs = plan_epochs(plan, plan.start(0), Placement(1, 2), Batching(5, 100))
+    windows = [request.in_window for job in takewhile(bool, jobs) for request in job.requests]
+    first = next(jobs).requests[0].in_window.window
+    last = next(rows.window for rows in reversed(windows) if rows.window.valid)
+    assert first.epoch == 1
+    assert {rows.following for rows in windows if rows.window is last} == {first}

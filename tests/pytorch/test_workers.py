@@ -127,7 +127,7 @@ def test_streams_without_workers_hold_no_descriptor_or_shared_memory(tmp_path, n
     assert ids(DataLoader(rio.RecordDataset(numbered([1]), ID), num_workers=1)) == [0]
     gc.collect()
     assert all(now < then + 3 for now, then in zip(held_by_this_process(), before, strict=True))
-    assert all(state._tensor is None for stream in streams for state in stream._epoch_states())
+    assert all(state._shared is None for stream in streams for state in stream._epoch_states())
 
 
 @pytest.mark.parametrize("had_workers", [False, True])

@@ -21,7 +21,7 @@ from ..errors import CorruptRecordError, FeatureError, printable
 from ..features import specs
 from ..features.columns import Columns, FeaturePath, Jagged, Objects
 from ..features.schema import OpenSchema
-from ..pipeline.driver import read_records
+from ..pipeline.run import read_records
 from ..pipeline.source import ErrorPolicy, Source
 from .arrow_arrays import NoArrowTypeError, as_arrow, nested, single_values, type_of_spec, type_of_value
 

@@ -13,7 +13,7 @@ from .._util.trees import map_leaves
 from ..derived.common import DerivedRecords
 from ..features.columns import Column, Corners, Dense
 from ..payloads.dtypes import bfloat16_to_float32, name_of
-from ..pipeline.driver import read_records
+from ..pipeline.run import read_records
 from ..pipeline.source import Source
 from ..records.reads import LONGEST_READ
 from ..records.selection import Selection

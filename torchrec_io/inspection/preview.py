@@ -17,7 +17,7 @@ from ..features.schema import SpecSchema, flatten
 from ..features.specs import Bytes, Image, Mask
 from ..formats.sniffing import image_format
 from ..images import pillow
-from ..pipeline.driver import read_records
+from ..pipeline.run import read_records
 from ..pipeline.source import Source
 from ..records.class_names import classes_of
 from ..records.patterns import Paths

@@ -29,6 +29,13 @@ class Clock:
         with self._lock:
             return {stage: float(self._seconds[stage]) for stage in (*STAGES, USER_CODE)}
 
+    def restart(self) -> Clock:
+        """Returns a clock that stands at the time so far."""
+        stopped = Clock()
+        with self._lock:
+            stopped._seconds, self._seconds = self._seconds, Counter()
+        return stopped
+
     def disk_was_read(self) -> bool:
         """By this process, since this was last asked."""
         usage = resource.getrusage(resource.RUSAGE_SELF)

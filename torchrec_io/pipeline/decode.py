@@ -80,8 +80,7 @@ def decode_job(sources: Sequence[Source], fetching: FetchingJob, clock: Clock) -
 def _starts_of_lost_batches(job: Job, lost_rows: set[int]) -> frozenset[int]:
     if not (lost_rows and job.keeps_empty_batches):
         return frozenset()
-    batches = (range(job.size)[start : start + job.batch_size] for start in range(0, job.size, job.batch_size))
-    return frozenset(rows.start for rows in batches if lost_rows.issuperset(rows))
+    return frozenset(rows.start for rows, _ in job.batches if lost_rows.issuperset(range(rows.start, rows.stop)))
 
 
 def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> DecodedRequest:

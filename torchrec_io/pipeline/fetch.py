@@ -7,8 +7,9 @@ so that their bytes are still in the processor's cache.
 from __future__ import annotations
 
 import math
+import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
@@ -60,19 +61,29 @@ class FetchingJob(NamedTuple):
     def wait(self) -> list[Fetched | None]:
         return [part.reader.payloads(part.rows) if isinstance(part, _Coming) else part for part in self.payloads]
 
-    def ready_to_send(self) -> FetchingJob:
+    def ready_to_send(self, clock: Clock) -> FetchingJob:
         """With copies of just the bytes that it needs."""
-        return FetchingJob(self.job, [part and part.compacted() for part in self.wait()])
+        with clock.timing("fetch"):
+            return FetchingJob(self.job, [part and part.compacted() for part in self.wait()])
 
 
 class Fetcher:
-    """Serves one pass. It holds each source's current window and the next."""
+    """Holds each source's current window and the next."""
 
     def __init__(self, sources: Sequence[Source], local: Executor | None, remote: Executor, clock: Clock) -> None:
         self._sources, self._local, self._remote, self._clock = sources, local, remote, clock
         self._readers: list[dict[Window, _WindowReader]] = [{} for _ in sources]
 
-    def start(self, job: Job) -> FetchingJob:
+    def started(self, jobs: Iterator[Job | None]) -> Iterator[FetchingJob | None]:
+        """Plans each job when it is asked for, and starts its reads."""
+        start = time.perf_counter()
+        for job in jobs:
+            fetching = job and self._start(job)
+            self._clock.add({"plan": time.perf_counter() - start})
+            yield fetching
+            start = time.perf_counter()
+
+    def _start(self, job: Job) -> FetchingJob:
         coming = [self._start_request(request) for request in job.requests]
         requests = [request._replace(in_window=None) for request in job.requests]
         return FetchingJob(job._replace(requests=requests), [*coming])
@@ -94,6 +105,7 @@ class Fetcher:
             shares[following] = _READ_AHEAD * rows[-1] / len(window.numbers)
         for wanted, share in shares.items():
             if wanted not in readers:
-                readers[wanted] = _WindowReader(records.plan_window(wanted.numbers), pool, clock)
+                reads = records.in_epoch(wanted.epoch, in_blocks=True).plan_window(wanted.numbers)
+                readers[wanted] = _WindowReader(reads, pool, clock)
             readers[wanted].ask(share)
         return _Coming(readers[window], rows)

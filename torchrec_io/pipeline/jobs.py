@@ -1,7 +1,8 @@
-"""The end of the plan stage: a pass, cut into jobs by the bytes that they will take."""
+"""The plan stage: a pass as batches, grouped into jobs by the bytes that they will take."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,17 +12,17 @@ from .._util.arrays import Array, split_by_size
 from ..order.shares import Placement
 from ..order.state import Cursor
 from .plan import Plan
-from .request import Job, Request
+from .request import BatchPlan, Job, Request
 from .source import Source
 
 # A job is large enough that Python's share of its time is small, and small enough to keep the threads level.
-JOB_BYTES, JOB_SAMPLES = 32 << 20, 16_384
+JOB_BYTES, JOB_SAMPLES = 32 << 20, 32_768
 _JOB_BATCHES = 256  # each batch's tensors take memory of their own
 _TRANSFORMED_SAMPLES, _INFLATING_SAMPLES = 32, 8
 
 
-class Turns(NamedTuple):
-    """The positions of one reader of a rank: from `start`, `run` of them in every `stride`, below `stop`."""
+class WorkerShare(NamedTuple):
+    """Of a rank's positions: from `start`, `run` of them in every `stride`, below `stop`."""
 
     start: int
     stop: int | None
@@ -29,11 +30,11 @@ class Turns(NamedTuple):
     stride: int = 1
 
     def positions(self, first: int, count: int) -> Array:
-        positions = np.arange(first, first + count)
-        if self.run != self.stride:
-            rounds, within = np.divmod(positions, self.run)
-            positions = rounds * self.stride + within
-        positions += self.start
+        if self.run == self.stride:
+            positions = np.arange(self.start + first, self.start + first + count)
+        else:
+            rounds, within = np.divmod(np.arange(first, first + count), self.run)
+            positions = rounds * self.stride + within + self.start
         return positions if self.stop is None else positions[: positions.searchsorted(self.stop)]
 
     def include(self, positions: Array) -> Array:
@@ -41,95 +42,97 @@ class Turns(NamedTuple):
         return taken if self.stop is None else taken & (positions < self.stop)
 
 
-class Sizing(NamedTuple):
-    batch_size: int | None  # None where samples are handed out one by one
+class Batching(NamedTuple):
+    size: int | None  # None where samples are handed out one by one, so that a job is one batch
     job_bytes: int
     threads: int = 0
+    drop_last: bool = False
 
 
 def plan_jobs(
-    plan: Plan, cursor: Cursor, placement: Placement, turns: Turns, sizing: Sizing, done: int = 0
+    plan: Plan,
+    cursor: Cursor,
+    placement: Placement,
+    batching: Batching,
+    share: WorkerShare | None = None,
+    done: int = 0,
 ) -> Iterator[Job]:
-    """The jobs of a reader that has already been through `done` of its turns."""
-    takes_all = turns == Turns(0, plan.length(cursor, placement))
-    planner = plan.planner(cursor, placement, None if takes_all else turns.include)
-    batch_size, usual_size = sizing.batch_size or 1, _usual_size(plan.sources, sizing)
-    half_size = max(usual_size // batch_size // 2, 1) * batch_size
-    exact = plan.remainder == "exact"
+    """The rest of the epoch. With a `share`, of a worker that has already been through `done` of its positions."""
+    unit, length = batching.size or 1, plan.length(cursor, placement)
+    planner = plan.planner(cursor, placement, share.include if share else None)
+    share = share or WorkerShare(0, length and length - length % unit * batching.drop_last)
+    usual_size = _usual_size(plan.sources, batching)
+    half_size = max(usual_size // unit // 2, 1) * unit
+    is_exact = plan.remainder == "exact"
     # Ranks must count their batches alike, or one rank's state could not describe the others.
-    keeps_empty = exact and placement.world_size > 1 and sizing.batch_size is not None
+    keeps_empty = is_exact and placement.world_size > 1 and batching.size is not None
     while True:
         # Halves at both ends of a pass, so that its first batch comes soon and its threads finish together.
-        to_an_end = done if turns.stop is None else min(done, turns.stop - done)
-        count = half_size if to_an_end < sizing.threads * half_size else usual_size
-        if not len(positions := turns.positions(done, count)):
+        to_an_end = done if share.stop is None else min(done, share.stop - done)
+        positions = share.positions(done, half_size if to_an_end < batching.threads * half_size else usual_size)
+        if not (size := len(positions)):
             return
-        size = len(positions)
-        requests = planner.requests(positions, np.arange(size))
-        stored, expected = _bytes_by_batch(plan.sources, requests, size, batch_size)
-        whole = Job(requests, size, batch_size, int(stored.sum()), int(expected.sum()), exact, keeps_empty)
-        if whole.expected_bytes <= sizing.job_bytes * 3 // 2:
-            yield whole
-        else:
-            yield from (_part_of(whole, part, stored, expected) for part in split_by_size(expected, sizing.job_bytes))
+        requests, edges = planner.requests(positions, np.arange(size)), np.append(np.arange(0, size, unit), size)
+        stored, expected = _bytes_by_batch(plan.sources, requests, edges)
+        fits = expected.sum() <= batching.job_bytes * 3 // 2
+        for part in [slice(0, len(expected))] if fits else split_by_size(expected, batching.job_bytes):
+            start, stop = int(edges[part.start]), int(edges[part.stop])
+            own = requests if fits else [request.between(start, stop) for request in requests]
+            batches = _batches_of(stop - start, batching.size, done + start)
+            sizes = int(stored[part].sum()), int(expected[part].sum())
+            yield Job([request for request in own if len(request.rows)], batches, *sizes, is_exact, keeps_empty)
         done += size
 
 
-def with_cursors(jobs: Iterator[Job], plan: Plan, cursor: Cursor, world_size: int) -> Iterator[Job]:
-    """For jobs that take every position from `cursor` on."""
-    done = 0
-    for job in jobs:
-        # A short batch counts in full, since the ranks' last ones may differ.
-        ends = range(done + job.batch_size, done + job.size + job.batch_size, job.batch_size)
-        yield job._replace(cursors=tuple(plan.advanced(cursor, world_size, end) for end in ends))
-        done += job.size
+def plan_epochs(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Iterator[Job | None]:
+    """The rest of the epoch and all later ones. None stands at the end of each."""
+    jobs = plan_jobs(plan, cursor, placement, batching)
+    for epoch in itertools.count(cursor.epoch + 1):
+        upcoming, first_jobs = plan_jobs(plan, cursor.start_of(epoch), placement, batching), None
+        for job in jobs:
+            last = job.requests[-1].in_window
+            if last and len(plan.sources) == 1 and not (last.following and last.following.valid):
+                # The next epoch's first window is read while this one's last is handed out.
+                first_jobs = first_jobs or [next(upcoming)]
+                first = first_jobs[0].requests[0].in_window
+                job.requests[-1] = job.requests[-1]._replace(in_window=last._replace(following=first and first.window))
+            yield job
+        yield None
+        jobs = itertools.chain(first_jobs or (), upcoming)
 
 
-def _usual_size(sources: Sequence[Source], sizing: Sizing) -> int:
+def _batches_of(size: int, batch_size: int | None, done: int) -> list[BatchPlan]:
+    """A short batch counts in full, since the ranks' last ones may differ."""
+    step = batch_size or size
+    return [BatchPlan(slice(start, min(start + step, size)), done + start + step) for start in range(0, size, step)]
+
+
+def _usual_size(sources: Sequence[Source], batching: Batching) -> int:
     """The samples of a job, if its records are of the mean size."""
     if any(source.footprint.inflates for source in sources):
-        return sizing.batch_size or _INFLATING_SAMPLES
+        return batching.size or _INFLATING_SAMPLES
     record_bytes = max(source.footprint.bytes_for(source.mean_record_bytes) for source in sources)
     most_samples = _TRANSFORMED_SAMPLES if any(source.transform for source in sources) else JOB_SAMPLES
-    samples = max(min(sizing.job_bytes // record_bytes, most_samples), 1)
-    if sizing.batch_size is None:
+    samples = max(min(batching.job_bytes // record_bytes, most_samples), 1)
+    if batching.size is None:
         return samples
-    return min(max(samples // sizing.batch_size, 1), _JOB_BATCHES) * sizing.batch_size
+    return min(max(samples // batching.size, 1), _JOB_BATCHES) * batching.size
 
 
-def _bytes_by_batch(
-    sources: Sequence[Source], requests: Sequence[Request], size: int, batch_size: int
-) -> tuple[Array, Array]:
+def _bytes_by_batch(sources: Sequence[Source], requests: Sequence[Request], edges: Array) -> tuple[Array, Array]:
     """What each batch has stored, and what it is expected to take in all."""
-    if all(source.is_even for source in sources):
-        return _bytes_of_even_batches(sources, requests, -(-size // batch_size))
-    stored, expected = np.zeros((2, size + -size % batch_size), np.int64)
+    size, counts = int(edges[-1]), np.diff(edges)
+    if all(sources[request.source].is_even for request in requests):
+        shares = [(len(request.rows), sources[request.source]) for request in requests]
+        mean_stored = sum(count * source.mean_record_bytes for count, source in shares) // size
+        mean = sum(count * source.footprint.bytes_for(source.mean_record_bytes) for count, source in shares) // size
+        return counts * mean_stored, counts * mean
+    stored, expected = np.zeros((2, size), np.int64)
     for request in requests:
         source = sources[request.source]
         rows = slice(size) if len(requests) == 1 else request.rows
         stored[rows] = sizes = source.records_for(request).sizes(request.numbers)
         expected[rows] = source.footprint.bytes_for(sizes)
-    stored, expected = stored.reshape(-1, batch_size), expected.reshape(-1, batch_size)
     if any(source.footprint.pads for source in sources):
-        return stored.sum(axis=1), expected.max(axis=1) * batch_size
-    return stored.sum(axis=1), expected.sum(axis=1)
-
-
-def _bytes_of_even_batches(sources: Sequence[Source], requests: Sequence[Request], count: int) -> tuple[Array, Array]:
-    stored = expected = 0
-    for request in requests:
-        source = sources[request.source]
-        stored += len(request.rows) * source.mean_record_bytes
-        expected += len(request.rows) * source.footprint.bytes_for(source.mean_record_bytes)
-    return np.full(count, stored // count), np.full(count, expected // count)
-
-
-def _part_of(whole: Job, batches: slice, stored: Array, expected: Array) -> Job:
-    start, stop = batches.start * whole.batch_size, min(batches.stop * whole.batch_size, whole.size)
-    shares = (request.between(start, stop) for request in whole.requests)
-    return whole._replace(
-        requests=[share for share in shares if len(share.rows)],
-        size=stop - start,
-        stored_bytes=int(stored[batches].sum()),
-        expected_bytes=int(expected[batches].sum()),
-    )
+        return np.add.reduceat(stored, edges[:-1]), np.maximum.reduceat(expected, edges[:-1]) * counts
+    return np.add.reduceat(stored, edges[:-1]), np.add.reduceat(expected, edges[:-1])

@@ -1,4 +1,4 @@
-"""The plan stage: from a cursor and a placement to requests. This file plans one source, and `mix_plan` several."""
+"""Which records stand at a rank's positions. This file plans one source, and `mix_plan` several."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..features.columns import Rules
 from ..order.shares import BlockShare, GlobalShare, Placement
 from ..order.state import Cursor, load_state, save_state
 from .request import Request, Window, WindowRows
-from .source import Source
+from .source import MEMORY_BUDGET, Source
 
 Wanted: TypeAlias = Callable[[Array], Array] | None  # marks the positions that will be asked for; None means all
 
@@ -92,7 +92,14 @@ def share_planner(
 ) -> Planner:
     if isinstance(share, GlobalShare):
         return _GlobalPlanner(sources[index], index, epoch, share)
-    return _BlockPlanner(sources[index], index, epoch, share, wanted)
+    return _BlockPlanner(sources[index], index, epoch, share, wanted, _share_of_windows_that_fits(sources))
+
+
+def _share_of_windows_that_fits(sources: Sequence[Source]) -> float:
+    """The sources of a mix have one budget between them."""
+    in_blocks = [source for source in sources if source.order.block_records]
+    needed = sum(min(source.window_budget, source.records.stream_bytes) for source in in_blocks)
+    return min(max(MEMORY_BUDGET, *(source.window_budget for source in sources)) / max(needed, 1), 1)
 
 
 class _GlobalPlanner:
@@ -106,7 +113,8 @@ class _GlobalPlanner:
 
 
 class _BlockPlanner:
-    def __init__(self, source: Source, index: int, epoch: int, share: BlockShare, wanted: Wanted) -> None:
+    def __init__(self, source: Source, index: int, epoch: int, share: BlockShare, wanted: Wanted, fits: float) -> None:
+        self._share_that_fits = fits
         self._source, self._index, self._epoch, self._share, self._wanted = source, index, epoch, share, wanted
         self._upcoming: Iterator[Window] | None = None
 
@@ -114,6 +122,8 @@ class _BlockPlanner:
         source, records = self._source, self._source.records.in_epoch(self._epoch, in_blocks=True)
         # The order cuts windows by the mean record size. One that turns out far larger is read in parts.
         usual_bytes = max(source.window_budget // 2, self._share.window_records * source.mean_record_bytes)
+        if self._share_that_fits < 1:  # so is each, where the sources of a mix would hold too much together
+            usual_bytes = int(min(usual_bytes, records.stream_bytes // 2) * self._share_that_fits)
         for start, indexes, valid in self._share.windows(first_position):
             positions = np.arange(start, start + len(indexes))
             if self._wanted:
@@ -123,7 +133,8 @@ class _BlockPlanner:
             most_bytes = usual_bytes * 5 // 4
             fits = 0 < len(numbers) * (records.largest_size or 1 << 62) <= most_bytes
             for part in [slice(None)] if fits else split_by_size(records.sizes(numbers), most_bytes):
-                yield Window(positions[part], numbers[part], None if repeats is None else repeats[part], valid)
+                own_repeats = None if repeats is None else repeats[part]
+                yield Window(self._epoch, positions[part], numbers[part], own_repeats, valid)
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
         if self._upcoming is None:

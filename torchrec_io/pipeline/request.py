@@ -5,16 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from .._util.arrays import Array
-from ..order.state import Cursor
 
 
 @dataclass(eq=False)
 class Window:
     """Under block order: records that are read together, because they lie in few blocks."""
 
+    epoch: int
     positions: Array
     numbers: Array
     repeats: Array | None
@@ -50,23 +48,22 @@ class Request(NamedTuple):
         return share._replace(rows=share.rows - start)
 
 
+class BatchPlan(NamedTuple):
+    rows: slice  # of its job
+    taken: int  # the positions that each rank has been through in this pass, once the batch is handed out
+
+
 class Job(NamedTuple):
-    """Whole batches that go through the stages together, so that Python's share of the work stays small."""
+    """Batches that are decoded together, so that Python's share of the work stays small."""
 
     requests: list[Request]
-    size: int
-    batch_size: int
+    batches: list[BatchPlan]
     stored_bytes: int = 0
     expected_bytes: int = 0  # at most, as stored and as decoded together
     leaves_out_damaged: bool = False  # else an intact record takes a damaged one's place
     keeps_empty_batches: bool = False
-    cursors: tuple[Cursor, ...] = ()  # that follow each batch, for a loader that keeps one
     threads: int = 1  # that may share its images
 
-    @classmethod
-    def of_records(cls, numbers: Array, seeds: Array, epoch: int, in_blocks: bool) -> Job:
-        """Outside any pass."""
-        size = len(numbers)
-        return cls(
-            [Request(0, epoch, numbers, np.ones(size, bool), seeds, np.arange(size), None, in_blocks)], size, size
-        )
+    @property
+    def size(self) -> int:
+        return self.batches[-1].rows.stop

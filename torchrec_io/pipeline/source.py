@@ -17,14 +17,15 @@ from ..order.shares import DEFAULT_WINDOW_BYTES, Order
 from ..order.state import SourceIdentity
 from ..records.protocol import Records
 from ..records.selection import Selection
-from .findings import Findings
 from .request import Request
+
+MEMORY_BUDGET = 1 << 30  # of a loader: for its prefetched jobs, and again for its windows
 
 
 class Transform(Protocol):
     """The user's code. It draws from generators that the whole process shares, so it never runs on our threads."""
 
-    findings: Findings
+    has_drawn: bool  # from a global generator
 
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
     def may_change(self, path: FeaturePath) -> bool: ...
@@ -64,7 +65,7 @@ class Source:
     @property
     def is_random(self) -> bool:
         """As far as it has shown."""
-        return self.options.shuffle or self.schema.is_random or bool(self.transform and self.transform.findings.draws)
+        return self.options.shuffle or self.schema.is_random or bool(self.transform and self.transform.has_drawn)
 
     @property
     def mean_record_bytes(self) -> int:

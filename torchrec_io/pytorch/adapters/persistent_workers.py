@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import Subset
 
-from .stock_loader import loader_starting_workers
+from .stock_loader import holds_no_other_dataset, loader_starting_workers
 
 _all_copies: weakref.WeakSet[WorkerCopies] = weakref.WeakSet()
 
@@ -54,7 +54,7 @@ def _before_fork() -> None:
     dataset = loader.dataset
     while type(dataset) is Subset:
         dataset = dataset.dataset
-    is_ours = type(dataset).__module__.startswith(__package__)
+    is_ours = holds_no_other_dataset(dataset)
     # The user's own dataset may hold any of them.
     for copies in [processing.copies for processing in dataset._processings()] if is_ours else list(_all_copies):
         copies._loaders.add(loader)

@@ -16,6 +16,11 @@ from torch.utils.data import DataLoader, Subset
 _FETCHERS = "torch.utils.data._utils.fetch"
 
 
+def holds_no_other_dataset(dataset: object) -> bool:
+    """Our own classes say so. A subclass of the user's may hold any."""
+    return vars(type(dataset)).get("_is_self_contained", False)
+
+
 def _frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame:

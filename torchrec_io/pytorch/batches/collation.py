@@ -146,10 +146,26 @@ def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     return variable_lengths(to_tensor(column.values), lengths, rule)
 
 
-def collate_columns(columns: Columns, rules: Rules) -> Any:
-    """The batch shares their memory, so these rows must not be handed out again."""
-    batch = nest({path: _collate_column(column, rules, path) for path, column in columns.by_path.items()})
-    return tuple(feature_at(batch, path) for path in rules.as_tuple) if rules.as_tuple else batch
+def _collate_each(column: Column, slices: Sequence[slice], rules: Rules, path: FeaturePath) -> list[Any]:
+    if isinstance(column, Dense) and not (isinstance(column.array, MaskPixels) or column.array.dtype.metadata):
+        return list(map(torch.from_numpy, map(column.array.__getitem__, slices)))
+    return [_collate_column(column.take(rows), rules, path) for rows in slices]
+
+
+def collate_batches(columns: Columns, slices: Sequence[slice], rules: Rules) -> list[Any]:
+    """The batches share the columns' memory, so these rows must not be handed out again."""
+    paths = list(columns.by_path)
+    by_batch = zip(
+        *(_collate_each(column, slices, rules, path) for path, column in columns.by_path.items()), strict=True
+    )
+    if all(len(path) == 1 for path in paths):
+        names = [name for [name] in paths]
+        batches = [dict(zip(names, values, strict=True)) for values in by_batch] if paths else [{} for _ in slices]
+    else:
+        batches = [nest(dict(zip(paths, values, strict=True))) for values in by_batch]
+    return (
+        [tuple(feature_at(batch, path) for path in rules.as_tuple) for batch in batches] if rules.as_tuple else batches
+    )
 
 
 def _collate_samples(samples: list[Any], rules: Rules) -> Any:
@@ -202,7 +218,7 @@ def _collate_rows(rows: Sequence[_Row]) -> Any:
         count = min(columns.size - first, len(rows) - start)
         parts.append(columns.take(slice(first, first + count)))
         start += count
-    return collate_columns(concat(parts), rules)
+    return collate_batches(concat(parts), [slice(0, len(rows))], rules)[0]
 
 
 def _collate(samples: Sequence[Any], rules: Rules) -> Any:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Mapping, Sequence
-from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from ..._util.arrays import Array, offsets_of
@@ -38,6 +36,7 @@ if TYPE_CHECKING:
 
 Self = TypeVar("Self", bound="DatasetBase")
 _MOST_FEATURES_SHOWN = 8
+_MAKE_SAMPLES = ("__getitem__", "__getitems__", "__iter__", "collate")
 
 
 class Shard(NamedTuple):
@@ -102,35 +101,33 @@ class DatasetBase(Collating, HasEpochStates):
     def _processings(self) -> Sequence[Processing]:
         return (self._processing,)
 
-    def _own_or_given(self, name: str) -> Any:
-        """A subclass may have an attribute of its own by that name."""
-        return vars(self)[name] if name in vars(self) else getattr(self._processing, name)
-
     def _rules(self) -> Rules:
         return self._source.rules
 
     @property
     def features(self) -> Features:
         """As they were given."""
-        return self._own_or_given("features")
-
-    @features.setter
-    def features(self, features: Features) -> None:
-        if type(self).__module__.startswith(__package__):
-            raise AttributeError("A dataset's features cannot be changed. Make another dataset; its index is cached.")
-        vars(self)["features"] = features  # a subclass's own attribute
+        return self._processing.features
 
     @property
     def transform(self) -> SampleTransform:
         """As it was given. A new one takes effect from the next pass or index, also in persistent workers."""
-        return self._own_or_given("transform")
+        return self._processing.transform
 
     @transform.setter
     def transform(self, transform: SampleTransform) -> None:
-        if "transform" in vars(self) or "_processing" not in vars(self) or _keeps_its_own(self, sys._getframe(1)):
-            vars(self)["transform"] = transform
-        else:
-            self._processing.set_transform(transform)
+        own, plain = type(self), self._plain_class()
+        overrides = (name for name in _MAKE_SAMPLES if getattr(own, name, None) is not getattr(plain, name, None))
+        if "_processing" not in vars(self) or any(overrides):
+            raise AttributeError(
+                f"{own.__name__} might apply this transform a second time. Pass transform= to super().__init__ "
+                "to have it applied for you, or keep one that you apply yourself under another name."
+            )
+        self._processing.set_transform(transform)
+
+    def _plain_class(self) -> type:
+        """Which of our datasets this is, whatever subclass it has."""
+        raise NotImplementedError
 
     @functools.cached_property
     def class_names(self) -> Mapping[str, list[str]]:
@@ -232,8 +229,7 @@ class DatasetBase(Collating, HasEpochStates):
 
     def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
         """A dataset with these settings, of other samples."""
-        kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
-        derived: Any = object.__new__(kind)
+        derived: Any = object.__new__(self._plain_class())
         derived._shard_set = self._shard_set
         if "class_names" in vars(self):
             derived.class_names = self.class_names
@@ -252,11 +248,3 @@ def refuse_to_derive(dataset: DatasetBase, function: str) -> None:
             f"{function}() reads the stored features, so this dataset's transform or as_tuple would be ignored. "
             "Leave them out, and give the result a transform."
         )
-
-
-def _keeps_its_own(dataset: DatasetBase, caller: FrameType) -> bool:
-    """Whether a subclass that makes its own samples is storing its own argument. It would be applied twice."""
-    if caller.f_code.co_name != "__init__" or caller.f_locals.get("self") is not dataset:
-        return False
-    methods = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__", "__iter__", "collate"))
-    return any(not method.__module__.startswith((__package__, "torch.")) for method in methods if method)

@@ -62,6 +62,8 @@ class IterableRecordDataset(DatasetBase, Stream):
         64
     """
 
+    _is_self_contained = True
+
     def __init__(
         self,
         source: Paths,
@@ -113,6 +115,9 @@ class IterableRecordDataset(DatasetBase, Stream):
         self._start_stream(self._new_core(placement, epoch=0), batch_size)
         if errors.skips:
             self._log_harmless_damage()
+
+    def _plain_class(self) -> type:
+        return IterableRecordDataset
 
     def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
         state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)

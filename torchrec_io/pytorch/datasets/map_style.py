@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 from ...errors import FeatureError
 from ...features.columns import Columns
-from ...pipeline.driver import read_records
+from ...pipeline.run import read_records
 from ...records.patterns import Paths
 from ...records.selection import checked_indexes
 from ..adapters.stock_loader import collate_fn_behind
@@ -47,6 +47,8 @@ class RecordDataset(DatasetBase, Dataset[Any]):
         >>> len(dataset), dataset[17]
         (64, {'label': tensor(7)})
     """
+
+    _is_self_contained = True
 
     def __init__(
         self,
@@ -93,6 +95,9 @@ class RecordDataset(DatasetBase, Dataset[Any]):
             return self.column(self._label_name()).tolist()
         except FeatureError as error:
             raise AttributeError(f"targets are the feature 'label', which cannot be read. {error}") from None
+
+    def _plain_class(self) -> type:
+        return RecordDataset
 
     def __len__(self) -> int:
         return self.num_records

@@ -38,6 +38,8 @@ class Mixture(Stream):
         100
     """
 
+    _is_self_contained = True
+
     def __init__(
         self, streams: Sequence[IterableRecordDataset], weights: Sequence[float], epoch_size: int | None, seed: int
     ) -> None:

@@ -1,25 +1,54 @@
-"""A job's way to a RecordLoader's batches, in two halves: what any thread may run, and what runs the user's code."""
+"""The assemble stage: from a decoded job, through the user's code, to batches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from ...features.columns import Columns
+import numpy as np
+
+from ..._util.arrays import Array
+from ...features.columns import Columns, concat
 from ...order.permutation import Use, derive_key
-from ...pipeline.assemble import Batch, assemble, cut_into_batches
 from ...pipeline.clock import USER_CODE, Clock
-from ...pipeline.decode import DecodedJob, decode_job
+from ...pipeline.decode import DecodedJob, Loss, decode_job
 from ...pipeline.fetch import FetchingJob
-from ...pipeline.findings import Findings
 from ...pipeline.plan import Plan
-from ..batches.collation import collate_columns, collate_nothing
+from ...pipeline.request import BatchPlan
+from ...pipeline.source import Source
+from ..batches.collation import collate_batches, collate_nothing
 from ..batches.samples import sample_at, samples_of
 from ..transforms.randomness import generators_preserved, seed_generators
 
 
+class Batch(NamedTuple):
+    content: Any
+    size: int  # 0 if all its records were damaged
+    taken: int  # as in its plan
+    seed: int
+    losses: Sequence[Loss] = ()
+    is_kept: bool = True  # else it only moves the position on
+
+
+def assemble(sources: Sequence[Source], decoded: DecodedJob, clock: Clock) -> tuple[Columns, Array, Array]:
+    """The transformed samples of all sources in order, with their rows in the job and their seeds."""
+    parts = [part for part in decoded.parts if part.columns.size] or decoded.parts[:1]
+    transformed = []
+    with clock.timing(USER_CODE):
+        for request, columns in parts:
+            transform = sources[request.source].transform
+            transformed.append(transform(columns, request.numbers, request.seeds) if transform else columns)
+    if len(parts) == 1:
+        return transformed[0], parts[0].request.rows, parts[0].request.seeds
+    with clock.timing("assemble"):
+        rows = np.concatenate([part.request.rows for part in parts])
+        order = np.argsort(rows, kind="stable")
+        rows, seeds = rows[order], np.concatenate([part.request.seeds for part in parts])[order]
+        return concat(transformed, [rows.searchsorted(part.request.rows) for part in parts]), rows, seeds
+
+
 class BatchMaker:
-    """`collate_fn` is None for our own collation."""
+    """In two halves: what any thread may run, and what runs the user's code. `collate_fn` is None for ours."""
 
     def __init__(
         self,
@@ -27,7 +56,7 @@ class BatchMaker:
         collate_fn: Callable[[list[Any]], Any] | None,
         batch_transform: Callable[[Any], Any] | None,
     ) -> None:
-        self._sources, self._rules = plan.sources, plan.rules
+        self.sources, self._rules = plan.sources, plan.rules
         if batch_transform is not None:  # it may well pad them
             self._rules = self._rules._replace(on_uneven=None)
         self._collate_fn, self._batch_transform = collate_fn, batch_transform
@@ -36,38 +65,48 @@ class BatchMaker:
         self.runs_user_code = self._transforms_samples or self._transforms_batches
 
     def prepare(self, job: FetchingJob, clock: Clock) -> DecodedJob | list[Batch]:
-        """As far as the job can go without the user's code."""
-        decoded = decode_job(self._sources, job, clock)
-        return decoded if self._transforms_samples else self._assemble(decoded, clock)
+        decoded = decode_job(self.sources, job, clock)
+        return decoded if self._transforms_samples else self._batches(decoded, clock)
 
-    def finish(self, prepared: DecodedJob | list[Batch], clock: Clock) -> Iterator[Batch]:
-        batches = prepared if isinstance(prepared, list) else self._assemble(prepared, clock)
-        for batch in batches:
-            yield self._through_user_code(batch, clock) if self._transforms_batches and batch.is_kept else batch
+    def finish(self, prepared: DecodedJob | list[Batch], clock: Clock) -> Iterable[Batch]:
+        batches = prepared if isinstance(prepared, list) else self._batches(prepared, clock)
+        return (self._through_user_code(batch, clock) for batch in batches) if self._transforms_batches else batches
 
-    def _assemble(self, decoded: DecodedJob, clock: Clock) -> list[Batch]:
-        samples = assemble(self._sources, decoded, clock)
+    def _batches(self, decoded: DecodedJob, clock: Clock) -> list[Batch]:
+        columns, rows, seeds = assemble(self.sources, decoded, clock)
         with clock.timing("assemble"):
-            batches = cut_into_batches(samples, decoded)
-            if self._collate_fn is None:
-                batches = [self._collated(batch) if batch.is_kept else batch for batch in batches]
-        return batches
+            plans = decoded.job.batches
+            if decoded.losses or decoded.placeholders or len(rows) < decoded.job.size:
+                return [self._despite_damage(plan, decoded, columns, rows, seeds) for plan in plans]
+            return self._collated(columns, seeds, plans)
 
-    def _collated(self, batch: Batch) -> Batch:
-        if batch.size:
-            return batch._replace(content=collate_columns(batch.content, self._rules))
-        return batch._replace(content=collate_nothing(sample_at(batch.content, 0, self._rules), self._rules))
+    def _collated(self, columns: Columns, seeds: Array, plans: Sequence[BatchPlan]) -> list[Batch]:
+        slices = [plan.rows for plan in plans]
+        contents = map(columns.take, slices) if self._collate_fn else collate_batches(columns, slices, self._rules)
+        first_seeds = seeds[[rows.start for rows in slices]].tolist()  # a resumed run knows a batch's first record too
+        batches = zip(contents, plans, first_seeds, strict=True)
+        return [Batch(content, rows.stop - rows.start, taken, seed) for content, (rows, taken), seed in batches]
+
+    def _despite_damage(
+        self, plan: BatchPlan, decoded: DecodedJob, columns: Columns, rows: Array, seeds: Array
+    ) -> Batch:
+        losses = [loss for loss in decoded.losses if plan.rows.start <= loss.row < plan.rows.stop]
+        start, stop = rows.searchsorted([plan.rows.start, plan.rows.stop]).tolist()
+        if start == stop:
+            return Batch(None, 0, plan.taken, 0, losses, is_kept=False)
+        if plan.rows.start in decoded.placeholders:
+            nothing = None if self._collate_fn else collate_nothing(sample_at(columns, start, self._rules), self._rules)
+            return Batch(nothing, 0, plan.taken, int(seeds[start]), losses)
+        return self._collated(columns, seeds, [plan._replace(rows=slice(start, stop))])[0]._replace(losses=losses)
 
     def _through_user_code(self, batch: Batch, clock: Clock) -> Batch:
+        if not batch.is_kept:
+            return batch
         content = batch.content
         with clock.timing(USER_CODE), generators_preserved():
             seed_generators(derive_key(Use.BATCH, batch.seed))
             if self._collate_fn is not None:
-                assert isinstance(content, Columns)
                 content = self._collate_fn(samples_of(content, self._rules) if batch.size else [])
             if self._batch_transform is not None:
                 content = self._batch_transform(content)
         return batch._replace(content=content)
-
-    def findings(self) -> list[Findings]:
-        return [source.transform.findings for source in self._sources if source.transform]

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ..._util.trees import map_leaves
-from ...pipeline.assemble import Batch
 from ...pipeline.clock import Clock
+from .batching import Batch
 
 
 def _can(method: str, value: Any) -> bool:

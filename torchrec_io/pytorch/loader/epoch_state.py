@@ -6,16 +6,16 @@ other child process, such as a forked rank, gets numbers of its own.
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..._util.arrays import Array
-from ..adapters.stock_loader import loader_starting_workers
+from ..adapters.stock_loader import holds_no_other_dataset, loader_starting_workers
 
 _EPOCH, _EPOCH_CHANGES, _STARTED, _HAS_WORKERS, _CURRENT_PASS, _WARNED_OF_RANK, _FIRST_COUNTER = range(7)
 _COUNTERS = 250
@@ -34,10 +34,10 @@ class EpochState:
         self._adopt(np.zeros(_FIRST_COUNTER + 2 * _COUNTERS * counts_skips, np.int64))
         self._numbers[_EPOCH] = epoch
 
-    def _adopt(self, numbers: Array | torch.Tensor) -> None:
-        """A tensor is in shared memory, and an array is not."""
-        self._tensor = numbers if isinstance(numbers, torch.Tensor) else None
-        self._numbers = numbers.numpy() if isinstance(numbers, torch.Tensor) else numbers
+    def _adopt(self, numbers: Any) -> None:
+        """A NumPy array, or a RawArray in shared memory."""
+        self._shared = None if isinstance(numbers, np.ndarray) else numbers
+        self._numbers = np.frombuffer(numbers, np.int64)
         self._counters = self._numbers[_FIRST_COUNTER:].reshape(-1, 2)  # for each worker: its pass, and its skips
         _all_states.add(self)
 
@@ -45,7 +45,7 @@ class EpochState:
         if loader_starting_workers() is None:
             return {"numbers": self._numbers.copy()}
         _share([self])
-        return {"numbers": self._tensor}
+        return {"numbers": self._shared}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._adopt(state["numbers"])
@@ -98,12 +98,9 @@ class HasEpochStates:
 
 
 def _share(states: Sequence[EpochState]) -> None:
-    """In one block, so that any number of them takes one descriptor."""
-    private = [state for state in dict.fromkeys(states) if state._tensor is None]
-    if private:
-        block = torch.from_numpy(np.concatenate([state._numbers for state in private])).share_memory_()
-        for state, part in zip(private, block.split([len(state._numbers) for state in private]), strict=True):
-            state._adopt(part)
+    for state in states:
+        if state._shared is None:
+            state._adopt(multiprocessing.RawArray("q", state._numbers.tolist()))
 
 
 _copies_for_child: dict[EpochState, Array] = {}
@@ -113,8 +110,8 @@ def _before_fork() -> None:
     states = list(_all_states)
     loader = loader_starting_workers() if states else None
     if loader is None:
-        _copies_for_child.update({state: state._numbers.copy() for state in states if state._tensor is not None})
-    elif HasEpochStates in type(loader.dataset).__mro__ and type(loader.dataset).__module__.startswith(__package__):
+        _copies_for_child.update({state: state._numbers.copy() for state in states if state._shared is not None})
+    elif holds_no_other_dataset(loader.dataset):
         _share(loader.dataset._epoch_states())  # type: ignore[attr-defined]
     else:  # the user's own dataset may hold any of them
         _share(states)

@@ -6,6 +6,7 @@ import warnings
 
 from ..._util.checks import checked_count
 from ...order.state import Cursor
+from ...pipeline.plan import Plan
 from .epoch_state import EpochState
 
 
@@ -25,11 +26,15 @@ class Position:
         self._place(cursor, loaded)
 
     def _place(self, cursor: Cursor, loaded: bool) -> None:
-        self._cursor, self._is_loaded = cursor, loaded
+        self._start, self._taken, self._is_loaded = cursor, 0, loaded
         self._current_pass: object = None
         self._batches = 0
         self._epoch_was_chosen = False
         self._seen_epoch_changes = self._stream_state.epoch_changes
+
+    @property
+    def _cursor(self) -> Cursor:
+        return self._plan.advanced(self._start, self._world_size, self._taken) if self._taken else self._start
 
     def set_epoch(self, epoch: int) -> None:
         epoch = checked_count("epoch", epoch, 0)
@@ -50,7 +55,7 @@ class Position:
             return cursor
         return cursor.start_of(cursor.epoch if self._epoch_was_chosen else cursor.epoch + 1)
 
-    def start_pass(self, world_size: int, is_random: bool) -> object:
+    def start_pass(self, plan: Plan, world_size: int, is_random: bool) -> object:
         """Returns what `advance` and `finish` know the pass by. They ignore one that a later move has overtaken."""
         start = self.next_start()
         self._warn_of_a_look(world_size)
@@ -58,13 +63,13 @@ class Position:
         if is_unchosen and is_random:
             self._warn_of_a_replay(start.epoch)
         self.move_to(start, loaded=self._is_loaded and self._current_pass is None)
-        self._current_pass = object()
+        self._current_pass, self._plan, self._world_size = object(), plan, world_size
         self._unchosen_pass = self._current_pass if is_unchosen else None
         return self._current_pass
 
-    def advance(self, this_pass: object, cursor: Cursor, *, delivered: bool) -> None:
+    def advance(self, this_pass: object, taken: int, delivered: bool) -> None:
         if this_pass is self._current_pass:
-            self._cursor = cursor
+            self._taken = taken
             self._batches += delivered
             if self._batches == 2:  # one batch is only a look
                 self._note_epoch_given()

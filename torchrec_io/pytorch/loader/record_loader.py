@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import os
 import sys
 import warnings
 import weakref
@@ -15,19 +17,14 @@ from torch.utils.data import DataLoader, SequentialSampler, default_collate
 from ..._util.checks import checked_count, optional_count
 from ..._util.trees import shallow_copy
 from ...errors import plural
-from ...order.permutation import Use, derive_key
-from ...order.shares import Placement
 from ...order.state import Cursor
-from ...pipeline.assemble import Batch
-from ...pipeline.clock import Clock
-from ...pipeline.driver import Driver, prefetch_budget
-from ...pipeline.jobs import JOB_BYTES, Sizing, Turns, plan_jobs, with_cursors
-from ...pipeline.request import Job
+from ...pipeline.jobs import JOB_BYTES, Batching
+from ...pipeline.run import prefetch_budget
 from ..adapters.ranks import cores_of_this_rank
 from ..adapters.stock_loader import lightning_is_fetching, lightning_object_behind
 from ..batches.collation import TransformingCollate, takes_rows
-from .batching import BatchMaker
 from .devices import Delivery
+from .passes import Feed, PassSettings
 from .position import Position
 from .stats import LoaderStats, PassMeter, before_any_pass
 from .stream import Stream, core_of
@@ -35,7 +32,11 @@ from .workers import WORKER_JOB_BYTES, Workers
 
 _MOST_DEFAULT_THREADS = 32
 _FEWEST_JOBS_IN_BUDGET = 8
-_BATCHES_BETWEEN_LOOKS = 16
+_SECONDS_BETWEEN_CHECKS = 0.1
+_WAITS_FOR_PYTHON = (
+    "This loop waits for Python code that runs on the training thread: a transform, collate_fn or "
+    "batch_transform. Pass num_workers= to the RecordLoader, to run it in other processes."
+)
 _WORKER_OPTIONS = (
     "num_workers",
     "timeout",
@@ -100,12 +101,8 @@ class RecordLoader(DataLoader[Any]):
         stream = _checked_stream(dataset if stream is None else stream, kwargs)
         batch_size = checked_count("batch_size", stream.batch_size if batch_size is None else batch_size, 1)
         collate_fn = kwargs.pop("collate_fn", None)
-        if isinstance(collate_fn, TransformingCollate):
-            batch_transform, collate_fn = collate_fn.batch_transform, collate_fn.collate_fn
-        if collate_fn in (None, default_collate):
-            collate_fn = stream.collate
-        self._users_collate_fn = None if takes_rows(collate_fn) else collate_fn
-        self.stream, self.batch_transform = stream, batch_transform
+        collate_fn = stream.collate if collate_fn in (None, default_collate) else collate_fn
+        self._stream = stream
         self.num_threads = optional_count("num_threads", num_threads, 0)
         self.device = None if device is None else torch.device(device)
         if self.device and self.device.type == "cuda" and not torch.cuda.is_available():
@@ -114,16 +111,44 @@ class RecordLoader(DataLoader[Any]):
         if stream.batch_size != batch_size:
             stream = shallow_copy(stream)
             stream.batch_size = batch_size
-        if batch_transform is not None:
-            collate_fn = TransformingCollate(collate_fn, batch_transform)
         super().__init__(stream, batch_size, collate_fn=collate_fn, **kwargs)
+        if batch_transform is not None:
+            self.batch_transform = batch_transform
         self._batch_size, self._core = batch_size, core_of(stream)
         self._position = Position(self._core.plan.start(self._core.state.epoch), self._core.state)
         object.__setattr__(self, "sampler", _EpochSampler(stream, self._position))  # DataLoader forbids setting it
-        self._persistent: Workers | None = None
+        self._persistent: tuple[PassSettings, Workers] | None = None
+        self._feed: Feed | None = None  # between passes, if it has run on into the next epoch
+        self._whole_passes = 0
         self._meter: PassMeter | None = None
-        self._has_warned_of_python = self._has_warned_of_reads = False
         self._last_pass: weakref.ref[_Pass] | None = None
+        self._advised: set[str] = set()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "generator" and value is not None:
+            raise ValueError("A RecordLoader draws from no generator. Pass seed= to the stream instead.")
+        if name == "collate_fn" and self.batch_transform is not None:
+            raise ValueError("This collate_fn includes the batch_transform. Set that to None first, and again after.")
+        super().__setattr__(name, value)
+
+    @property
+    def stream(self) -> Stream:
+        """As it was given."""
+        return self._stream
+
+    @property
+    def batch_transform(self) -> Callable[[Any], Any] | None:
+        """A new one takes effect from the next pass."""
+        collate_fn = vars(self).get("collate_fn")
+        return collate_fn.batch_transform if isinstance(collate_fn, TransformingCollate) else None
+
+    @batch_transform.setter
+    def batch_transform(self, transform: Callable[[Any], Any] | None) -> None:
+        collate_fn = self._plain_collate_fn()
+        vars(self)["collate_fn"] = collate_fn if transform is None else TransformingCollate(collate_fn, transform)
+
+    def _plain_collate_fn(self) -> Any:
+        return self.collate_fn.collate_fn if isinstance(self.collate_fn, TransformingCollate) else self.collate_fn
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after resuming in the middle of one."""
@@ -178,16 +203,20 @@ class RecordLoader(DataLoader[Any]):
             >>> loader.peek()["label"].shape
             torch.Size([16])
         """
-        self._follow_transforms()
-        start, placement, clock = self._position.next_start(), self._core.ranks.placement(), Clock()
-        workers = self._new_workers(num_workers=1, persistent_workers=False) if self.num_workers else None
+        settings, start = self._settings(), self._position.next_start()
+        one_by_one = settings._replace(batching=settings.batching._replace(job_bytes=1), threads=0)
+        workers = (
+            self._new_workers(settings, num_workers=1, prefetch_factor=1, persistent_workers=False)
+            if self.num_workers
+            else None
+        )
         for cursor in (start, start.start_of(start.epoch + 1)):
-            for job in self._jobs(cursor, placement, job_bytes=1):
-                for batch in list(self._batches(iter([job]), cursor, placement, workers, clock)):
-                    if batch.is_kept:
-                        [delivered] = Delivery(self.device, self._pins(), clock).one_ahead(iter([batch]))
-                        return delivered.content
-        raise ValueError(f"There is no batch to peek at: rank {placement.rank} gets none in an epoch of this stream.")
+            with contextlib.closing(Feed(one_by_one, cursor, workers)) as feed:
+                if batch := next((batch for batch in feed.one_epoch() if batch.is_kept), None):
+                    [delivered] = Delivery(self.device, self._pins(), feed.clock).one_ahead(iter([batch]))
+                    return delivered.content
+        rank = settings.placement.rank
+        raise ValueError(f"There is no batch to peek at: rank {rank} gets none in an epoch of this stream.")
 
     def stats(self) -> LoaderStats:
         """Of the current or last pass: what was delivered, how long the caller waited, and where the time went.
@@ -204,98 +233,81 @@ class RecordLoader(DataLoader[Any]):
         return _Pass(self, self._pass())
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_persistent": None, "_meter": None, "_last_pass": None}
+        return self.__dict__ | {"_persistent": None, "_feed": None, "_meter": None, "_last_pass": None}
 
-    def _follow_transforms(self) -> None:
-        core = self._core.up_to_date()
-        if core is not self._core:
-            self._core, self._persistent = core, None  # the workers have the old ones
+    def _settings(self) -> PassSettings:
+        core = self._core = self._core.up_to_date()
+        job_bytes = WORKER_JOB_BYTES if self.num_workers else JOB_BYTES
+        job_bytes = min(job_bytes, prefetch_budget(core.plan.sources) // _FEWEST_JOBS_IN_BUDGET)
+        batching = Batching(self._batch_size, job_bytes, self.num_workers or self._threads(), self.drop_last)
+        collate_fn = self.stream.collate if self._plain_collate_fn() is default_collate else self._plain_collate_fn()
+        users = None if takes_rows(collate_fn) else collate_fn
+        return PassSettings(core.plan, core.ranks.placement(), batching, self._threads(), users, self.batch_transform)
 
-    def _warn_of_python(self, meter: PassMeter) -> None:
-        if self._has_warned_of_python or not meter.waits_for_user_code():
-            return
-        self._has_warned_of_python = True
-        accounts = dict.fromkeys(line for processing in self._core.processings for line in processing.account())
-        advice = (
-            "This loop waits for Python code that runs on the training thread: a transform, collate_fn or "
-            "batch_transform. Pass num_workers= to the RecordLoader, to run it in other processes."
-        )
-        warnings.warn("\n  ".join([advice, *accounts]), stacklevel=4)
-
-    def _warn_of_reads(self, meter: PassMeter) -> None:
-        if not self._has_warned_of_reads and meter.waits_for_random_reads():
-            self._has_warned_of_reads = True
-            advice = 'This loop waits for random reads. Pass order="block" to the stream, which reads long ranges.'
-            warnings.warn(advice, stacklevel=4)
+    def _feed_from(self, settings: PassSettings, cursor: Cursor) -> Feed:
+        feed, self._feed = self._feed, None
+        if feed and (feed.settings, feed.next_start, feed.pid) == (settings, cursor, os.getpid()):
+            return feed
+        # Reading ahead is wasted on a loader's last pass, so it must first have shown that it is used again.
+        is_remote = any(source.records.remote for source in settings.plan.sources)
+        return Feed(settings, cursor, self._workers(settings), runs_on=self._whole_passes > is_remote)
 
     def _pass(self) -> Generator[Any, None, None]:
-        self._follow_transforms()
-        core, position, placement = self._core, self._position, self._core.ranks.placement()
-        this_pass = position.start_pass(placement.world_size, any(source.is_random for source in core.plan.sources))
+        settings = self._settings()
+        core, position = self._core, self._position
+        is_random = any(source.is_random for source in core.plan.sources)
+        this_pass = position.start_pass(core.plan, settings.placement.world_size, is_random)
         core.warn_of_unconfirmed_rank()
         core.start_pass(worker=0)
-        meter = self._meter = PassMeter(core.plan.sources, self._threads(), self.num_workers)
-        cursor = position.cursor()
-        jobs = self._jobs(cursor, placement, WORKER_JOB_BYTES if self.num_workers else JOB_BYTES)
-        batches = self._batches(jobs, cursor, placement, self._workers(), meter.clock)
-        delivered = Delivery(self.device, self._pins(), meter.clock).one_ahead(batches)
-        runs_python = not self.num_workers and self._maker().runs_user_code
+        feed = self._feed_from(settings, position.cursor())
+        meter = self._meter = PassMeter(core.plan.sources, self._threads(), self.num_workers, feed.clock)
+        batches = feed.one_epoch()
+        delivery = Delivery(self.device, self._pins(), feed.clock).one_ahead(batches)
+        next_check = 0.0
         try:
-            for batch in delivered:
-                if runs_python:
-                    self._warn_of_python(meter)
-                if meter.batches % _BATCHES_BETWEEN_LOOKS == 0:
-                    self._warn_of_reads(meter)
-                core.report(batch.losses)
-                position.advance(this_pass, batch.cursor, delivered=batch.is_kept)
+            for batch in delivery if self.device or self.pin_memory else batches:
+                if batch.losses:
+                    core.report(batch.losses)
+                position.advance(this_pass, batch.taken, batch.is_kept)
                 if batch.is_kept:
-                    meter.answered(batch.size)
+                    if (now := meter.answered(batch.size)) > next_check:
+                        next_check = now + _SECONDS_BETWEEN_CHECKS
+                        self._advise(meter)
                     yield batch.content
                     meter.asked()
+            self._whole_passes += 1
+            self._feed = feed if feed.next_start else None
         except Exception:
             self._persistent = None  # their queues may be in any state
             raise
         finally:
             meter.stop()
-            delivered.close()
-            batches.close()
+            delivery.close()
+            if self._feed is not feed:
+                feed.close()
         position.finish(this_pass)
 
-    def _jobs(self, cursor: Cursor, placement: Placement, job_bytes: int) -> Iterator[Job]:
-        plan = self._core.plan
-        length = plan.length(cursor, placement)
-        if length is not None and self.drop_last:
-            length -= length % self._batch_size
-        job_bytes = min(job_bytes, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET)
-        sizing = Sizing(self._batch_size, job_bytes, self.num_workers or self._threads())
-        jobs = plan_jobs(plan, cursor, placement, Turns(0, length), sizing)
-        return with_cursors(jobs, plan, cursor, placement.world_size)
+    def _advise(self, meter: PassMeter) -> None:
+        advice = None
+        if not self.num_workers and meter.waits_for_user_code():
+            accounts = dict.fromkeys(line for own in self._core.processings for line in own.account())
+            advice = "\n  ".join([_WAITS_FOR_PYTHON, *accounts])
+        elif meter.waits_for_random_reads():
+            advice = 'This loop waits for random reads. Pass order="block" to the stream, which reads long ranges.'
+        if advice and advice not in self._advised:
+            self._advised.add(advice)
+            warnings.warn(advice, stacklevel=4)
 
-    def _batches(
-        self, jobs: Iterator[Job], cursor: Cursor, placement: Placement, workers: Workers | None, clock: Clock
-    ) -> Generator[Batch, None, None]:
-        with Driver(self._core.plan.sources, self._threads(), clock) as driver:
-            if workers:
-                seed = derive_key(Use.WORKERS, cursor.orders[0].seed, cursor.epoch, placement.rank)
-                yield from workers.run(driver.fetching(jobs), seed, clock)
-                return
-            maker = self._maker()
-            for prepared in driver.run(jobs, lambda job: maker.prepare(job, clock)):
-                yield from maker.finish(prepared, clock)
-
-    def _maker(self) -> BatchMaker:
-        return BatchMaker(self._core.plan, self._users_collate_fn, self.batch_transform)
-
-    def _workers(self) -> Workers | None:
+    def _workers(self, settings: PassSettings) -> Workers | None:
         if not self.persistent_workers:
-            return self._new_workers() if self.num_workers else None
-        if self._persistent is None or not self._persistent.are_alive():
-            self._persistent = self._new_workers()
-        return self._persistent
+            return self._new_workers(settings) if self.num_workers else None
+        if not (self._persistent and self._persistent[0] == settings and self._persistent[1].are_alive()):
+            self._persistent = settings, self._new_workers(settings)
+        return self._persistent[1]
 
-    def _new_workers(self, **changed: Any) -> Workers:
+    def _new_workers(self, settings: PassSettings, **changed: Any) -> Workers:
         options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
-        return Workers(self._maker(), self.stream, {**options, "pin_memory": self._pins(), **changed})
+        return Workers(settings.maker(), self.stream, {**options, "pin_memory": self._pins(), **changed})
 
     def _threads(self) -> int:
         return min(cores_of_this_rank(), _MOST_DEFAULT_THREADS) if self.num_threads is None else self.num_threads

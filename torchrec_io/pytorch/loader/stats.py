@@ -43,9 +43,9 @@ class LoaderStats:
 
 
 class PassMeter:
-    def __init__(self, sources: Sequence[Source], threads: int, workers: int) -> None:
+    def __init__(self, sources: Sequence[Source], threads: int, workers: int, clock: Clock) -> None:
         self._sources, self._threads, self._workers = sources, threads, workers
-        self.clock = Clock()
+        self.clock = clock
         self.batches = self.samples = 0
         self._waited = 0.0
         self._start = time.perf_counter()
@@ -56,15 +56,18 @@ class PassMeter:
     def asked(self) -> None:
         self._asked = time.perf_counter()
 
-    def answered(self, samples: int) -> None:
+    def answered(self, samples: int) -> float:
+        """Returns the time."""
+        now = time.perf_counter()
         self.batches, self.samples = self.batches + 1, self.samples + samples
-        self._waited, self._asked = self._waited_until(time.perf_counter()), None
+        self._waited, self._asked = self._waited + now - (self._asked or 0.0), None
+        return now
 
     def stop(self) -> None:
-        self._stop = time.perf_counter()
+        self._stop, self.clock = time.perf_counter(), self.clock.restart()
 
     def waits_for_user_code(self) -> bool:
-        """Call it with each batch. The first does not count, since imports and compiling fall in it."""
+        """The time before the first call does not count, since imports and compiling fall in it."""
         now, in_user_code = time.perf_counter(), self.clock.read()[USER_CODE]
         start, before = self._warm = self._warm or (now, in_user_code)
         return in_user_code - before >= max(_NOTABLE_PYTHON_SECONDS, _NOTABLE_PYTHON_SHARE * (now - start))

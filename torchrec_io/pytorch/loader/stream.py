@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import sys
 import warnings
@@ -16,18 +17,19 @@ from ...errors import RecordError
 from ...features.columns import Rules
 from ...order.shares import Placement, even_part
 from ...order.state import Cursor, StateError, check_checksum, with_checksum
-from ...pipeline.assemble import assemble
 from ...pipeline.clock import Clock
 from ...pipeline.decode import decode_job
-from ...pipeline.driver import Driver
-from ...pipeline.jobs import Sizing, Turns, plan_jobs
+from ...pipeline.jobs import Batching, WorkerShare, plan_jobs
+from ...pipeline.run import run
+from ..adapters.ranks import cores_of_this_rank
 from ..adapters.stock_loader import accelerate_is_calling, collate_fn_behind, loader_at
 from ..batches.collation import Collating, samples_for, takes_rows
 from ..transforms.processing import Processing
+from .batching import assemble
 from .epoch_state import EpochState, HasEpochStates
 from .stream_core import StreamCore
 
-_JOB_BYTES = 12 << 20  # the caller waits for each job whole, since nothing runs ahead
+_JOB_BYTES = 4 << 20  # in a worker, the caller waits for each job whole
 _ENDLESS_RUN = 8192  # how workers share a mix that has no end and no batch size. Saved states rest on it.
 
 
@@ -151,13 +153,13 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
         numbers = {"worker": worker.id, "num_workers": worker.num_workers} if worker else {"num_workers": 0}
         return self._core.ranks.placement()._asdict() | numbers | {"batch_size": self.batch_size}
 
-    def _turns(self, length: int | None, worker: int, workers: int) -> Turns:
+    def _share(self, length: int | None, worker: int, workers: int) -> WorkerShare | None:
         if workers == 1:
-            return Turns(0, length)
+            return None
         if self.batch_size or length is None:  # DataLoader takes one batch from each worker in turn
             run = self.batch_size or _ENDLESS_RUN
-            return Turns(worker * run, length, run, workers * run)
-        return Turns(*even_part(length, workers, worker))
+            return WorkerShare(worker * run, length, run, workers * run)
+        return WorkerShare(*even_part(length, workers, worker))
 
     def _check_loader(self, placement: Placement, worker: int, workers: int, resumed: bool) -> None:
         core = self._core
@@ -186,10 +188,15 @@ class Stream(Collating, HasEpochStates, IterableDataset[Any]):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         self._check_loader(placement, worker, workers, resumed=progress.cursor is not None)
         cursor = progress.cursor = progress.cursor or plan.start(core.state.epoch)
-        turns = self._turns(plan.length(cursor, placement), worker, workers)
-        jobs = plan_jobs(plan, cursor, placement, turns, Sizing(self.batch_size, _JOB_BYTES), progress.done)
-        with Driver(plan.sources, 0, clock) as driver:
-            for decoded in driver.run(jobs, lambda job: decode_job(plan.sources, job, clock)):
+        share, threads = (
+            self._share(plan.length(cursor, placement), worker, workers),
+            0 if info else cores_of_this_rank(),
+        )
+        jobs = plan_jobs(plan, cursor, placement, Batching(None, _JOB_BYTES, threads), share, progress.done)
+        with contextlib.closing(
+            run(plan.sources, jobs, lambda job: decode_job(plan.sources, job, clock), threads, clock)
+        ) as results:
+            for decoded in filter(None, results):
                 columns, rows, _ = assemble(plan.sources, decoded, clock)
                 core.report(decoded.losses, worker)
                 first = progress.done

@@ -5,22 +5,21 @@ This rests on two internals of torch: that WorkerInfo's `dataset` can be overwri
 
 from __future__ import annotations
 
-import copy
 import functools
 import multiprocessing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from ...pipeline.assemble import Batch
+from ...features.columns import FeaturePath
 from ...pipeline.clock import Clock
 from ...pipeline.fetch import FetchingJob
-from ...pipeline.findings import Findings
 from ..batches.handover import Parcel, forget_ended_workers
-from .batching import BatchMaker
+from ..transforms.user_code import UserCode
+from .batching import Batch, BatchMaker
 from .devices import pinned
 from .epoch_state import HasEpochStates
 
@@ -31,13 +30,15 @@ WORKER_JOB_BYTES = 2 << 20  # several jobs of each worker wait in shared memory,
 class _FinishedJob:
     batches: list[Batch]
     seconds: dict[str, float]
-    findings: list[Findings]
+    shown: list[tuple[bool, list[FeaturePath]]]  # by each transform: whether it draws, and where it is uneven
 
     def pin_memory(self) -> _FinishedJob:
         return replace(self, batches=[batch._replace(content=pinned(batch.content)) for batch in self.batches])
 
 
 class _JobRunner(HasEpochStates, Dataset[Parcel]):
+    _is_self_contained = True
+
     def __init__(self, maker: BatchMaker, stream: object) -> None:
         self._maker, self.stream = maker, stream
 
@@ -45,11 +46,15 @@ class _JobRunner(HasEpochStates, Dataset[Parcel]):
         return ()  # RecordLoader sees to new transforms itself
 
     def __getitem__(self, job: FetchingJob) -> Parcel:
-        clock, findings = Clock(), self._maker.findings()
-        for own in findings:
-            own.is_quiet = True
+        clock, transforms = Clock(), _transforms_of(self._maker)
+        for transform in transforms:
+            transform.warns = False
         batches = list(self._maker.finish(self._maker.prepare(job, clock), clock))
-        return Parcel(_FinishedJob(batches, clock.read(), copy.deepcopy(findings)))
+        return Parcel(_FinishedJob(batches, clock.read(), [(own.has_drawn, list(own.uneven)) for own in transforms]))
+
+
+def _transforms_of(maker: BatchMaker) -> list[UserCode]:
+    return [source.transform for source in maker.sources if isinstance(source.transform, UserCode)]
 
 
 class _JobSampler:
@@ -74,7 +79,7 @@ class Workers:
     """`options` are DataLoader's."""
 
     def __init__(self, maker: BatchMaker, stream: object, options: Mapping[str, Any]) -> None:
-        self._sampler, self._findings = _JobSampler(), maker.findings()
+        self._sampler, self._transforms = _JobSampler(), _transforms_of(maker)
         # Of its own, so that starting a pass leaves the model's random stream alone.
         self._generator = torch.Generator()
         self._processes: set[multiprocessing.process.BaseProcess] = set()
@@ -90,12 +95,8 @@ class Workers:
     def are_alive(self) -> bool:
         return all(process.is_alive() for process in self._processes)
 
-    def run(self, jobs: Iterator[FetchingJob], seed: int, clock: Clock) -> Iterator[Batch]:
-        def ready_to_send(job: FetchingJob) -> FetchingJob:
-            with clock.timing("fetch"):
-                return job.ready_to_send()
-
-        self._sampler.jobs = map(ready_to_send, jobs)
+    def run(self, jobs: Generator[Any, None, None], seed: int, clock: Clock) -> Generator[list[Batch], None, None]:
+        self._sampler.jobs = jobs
         self._generator.manual_seed(seed)
         others = set(multiprocessing.active_children())
         finished_jobs = iter(self._loader)
@@ -104,12 +105,15 @@ class Workers:
         try:
             for finished in finished_jobs:
                 clock.add(finished.seconds)
-                for own, workers_own in zip(self._findings, finished.findings, strict=True):
-                    own.add(workers_own)
-                yield from finished.batches
+                for transform, (has_drawn, uneven) in zip(self._transforms, finished.shown, strict=True):
+                    transform.has_drawn |= has_drawn
+                    for path in uneven:
+                        transform.note_uneven(path)
+                yield finished.batches
         except Exception:
             # The traceback would keep them alive, and the garbage collector then waits seconds for each.
             finished_jobs._shutdown_workers()  # type: ignore[attr-defined]
             raise
         finally:
+            jobs.close()
             forget_ended_workers()

@@ -16,7 +16,6 @@ from ..._util.arrays import Array
 from ...errors import FeatureError
 from ...features.columns import Column, Columns, FeaturePath, Final, Objects
 from ...order.permutation import Use, derive_key, random_bits
-from ...pipeline.findings import Findings
 from ...records.protocol import Records
 from ..batches.samples import to_torch
 from .fusion.splitting import Function
@@ -83,14 +82,25 @@ class UserCode:
 
     def __init__(self, calls: list[Call], records: Records, *, seeded: bool) -> None:
         self._calls, self._records, self._seeded = calls, records, seeded
-        self.findings, self._calls_watched = Findings(), 0
+        self.has_drawn, self._calls_watched = False, 0
+        self.uneven: set[FeaturePath] = set()  # its results there differed in length
+        self.warns = True  # not in a RecordLoader's worker, whose parent warns for all
 
     def may_change(self, path: FeaturePath) -> bool:
         return any(path[: len(call.path)] == call.path for call in self._calls)
 
     def note_uneven(self, path: FeaturePath) -> None:
-        if self.may_change(path):
-            self.findings.note_uneven(path)
+        if not self.may_change(path):
+            return
+        if self.warns and not self.uneven:
+            name = repr("/".join(path)) if any(path) else "a value"
+            warnings.warn(
+                f"The transform gives {name} different lengths, so it is a list in this batch, and one tensor "
+                "wherever they happen to agree. For the same type in every batch, call torchrec_io.pad() on it in "
+                "batch_transform, or give the feature a spec with shape=(None,).",
+                stacklevel=2,
+            )
+        self.uneven.add(path)
 
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns:
         with generators_preserved() if self._seeded else contextlib.nullcontext():
@@ -119,7 +129,7 @@ class UserCode:
     def _watched_call(self, function: Function, value: Any, number: int) -> Any:
         before = generator_states()
         result = self._call(function, value, number)
-        self.findings.draws |= generator_states() != before
+        self.has_drawn |= generator_states() != before
         self._calls_watched += 1
         return result
 
