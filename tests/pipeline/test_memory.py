@@ -93,4 +93,4 @@ def test_the_sources_of_a_mix_share_one_budget(tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert held[0] == expected
-    assert held[1] < 2 * WINDOW
+    assert held[1] < 3 * WINDOW

@@ -16,7 +16,7 @@ from .request import BatchPlan, Job, Request
 from .source import Source
 
 # A job is large enough that Python's share of its time is small, and small enough to keep the threads level.
-JOB_BYTES, JOB_SAMPLES = 32 << 20, 32_768
+JOB_BYTES, JOB_SAMPLES = 64 << 20, 65_536
 _JOB_BATCHES = 256  # each batch's tensors take memory of their own
 _TRANSFORMED_SAMPLES, _INFLATING_SAMPLES = 32, 8
 
@@ -87,6 +87,7 @@ def plan_jobs(
 def plan_epochs(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Iterator[Job | None]:
     """The rest of the epoch and all later ones. None stands at the end of each."""
     jobs = plan_jobs(plan, cursor, placement, batching)
+    batching = batching._replace(threads=0)  # the threads stay busy across the ends
     for epoch in itertools.count(cursor.epoch + 1):
         upcoming, first_jobs = plan_jobs(plan, cursor.start_of(epoch), placement, batching), None
         for job in jobs:

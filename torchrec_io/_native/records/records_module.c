@@ -281,7 +281,7 @@ static PyObject *py_feistel(PyObject *self, PyObject *args) {
     REQUIRE(high < 1ull << 32 && low < 1ull << 32 && size <= high * low && COUNT(keys, uint64_t) % 2 == 0);
     REQUIRE(all_in_range(values.buf, COUNT(values, int64_t), size));
     /* Taking the GIL back costs more than a short run does. */
-    PyThreadState *released = COUNT(values, int64_t) > 16384 ? PyEval_SaveThread() : NULL;
+    PyThreadState *released = COUNT(values, int64_t) > 2048 ? PyEval_SaveThread() : NULL;
     feistel(values.buf, COUNT(values, int64_t), size, high, low, keys.buf, COUNT(keys, uint64_t));
     if (released) PyEval_RestoreThread(released);
     Py_RETURN_NONE;
