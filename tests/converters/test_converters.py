@@ -1,4 +1,5 @@
 import bz2
+import csv
 import gzip
 import os
 
@@ -276,3 +277,9 @@ def test_a_row_of_units_is_an_error_or_a_warning(tmp_path):
         convert_text(tmp_path, TABLE.replace("\n", "\nyears,,EUR,\n", 1))
     with pytest.warns(UserWarning, match="line 2 holds no values"):
         convert_text(tmp_path, TABLE.replace("\n", "\n-,,-,\n", 1))
+
+
+def test_a_long_cell_converts_and_leaves_the_csv_module_as_it_was(tmp_path):
+    before = csv.field_size_limit()
+    assert convert_text(tmp_path, "a\n" + "x" * (before + 1)) == [{"a": [b"x" * (before + 1)]}]
+    assert csv.field_size_limit() == before

@@ -14,10 +14,10 @@ def checksums(data: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, port
     """Put the CRC32C of each span in `out` (uint32)."""
 
 def walk_frames(framing: int, data: _Buffer, max_payload: int, offsets: _Buffer, /) -> tuple[int, int]:
-    """Follow sound headers from the start of `data`. Returns how many, and where the next one would start."""
+    """Follow intact headers from the start of `data`. Returns how many, and where the next one would start."""
 
 def find_tfrecord_header(data: _Buffer, /) -> int:
-    """The offset of the first sound header of a record under 4 GiB, or the size of `data`."""
+    """The offset of the first intact header of a record under 4 GiB, or the size of `data`."""
 
 def unframe(
     data: _Buffer,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import csv
 import itertools
 import os
@@ -23,6 +24,16 @@ _SUMMARY = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _IF_PLAIN = "If the marks are plain text, pass quoted=False (--no-quotes)"
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+
+
+@contextlib.contextmanager
+def long_cells() -> Iterator[None]:
+    """The csv module has one limit for the whole process."""
+    before = csv.field_size_limit(min(RECORD_BYTES.value, 2**31 - 1))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
 
 
 class CsvFile(TableFile):
@@ -67,7 +78,6 @@ class CsvFile(TableFile):
         return width > 1, count, width
 
     def _parsed(self) -> Iterator[Row]:
-        csv.field_size_limit(max(csv.field_size_limit(), min(RECORD_BYTES.value, 2**31 - 1)))
         lines, as_written = itertools.tee(self.lines())
         reader, line = self._reader(lines, self.delimiter, strict=True), 1
         try:

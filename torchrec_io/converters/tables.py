@@ -17,7 +17,7 @@ from ..errors import FeatureError, RecordError
 from ..writing.record_encoder import flat_names
 from ..writing.sharing import ConvertingWriter
 from ..writing.writer import WriterOptions
-from .csv_file import CsvFile
+from .csv_file import CsvFile, long_cells
 from .csv_types import TypedColumns
 from .rounding import Rounding
 from .table_file import TableFile
@@ -161,6 +161,7 @@ def _arrow_parts(
     return sum(source.rows or 0 for source in sources) or None, parts
 
 
+@long_cells()
 def convert_table(
     table: File | Sequence[File] | Mapping[str, object] | ArrayLike | ArrowStream,
     out: str | os.PathLike[str],

@@ -13,7 +13,7 @@ from ..features.columns import Column, Columns, Dense, FeaturePath, Objects, Rul
 from ..features.decoders import Context
 from ..features.footprint import Footprint
 from ..features.schema import Schema, SpecSchema
-from ..features.specs import Spec
+from ..features.specs import Spec, ValueType
 from ..images.recipe import ImagePlan
 from ..records.payloads import Composites
 from ..records.shard_set import ShardSet
@@ -25,6 +25,9 @@ class IsPad(Spec):
     """Stands for the marks of a clip's repeated end steps."""
 
     is_stacked: bool
+
+    def value_type(self) -> ValueType:
+        return ValueType("bool", (None,) * self.is_stacked)
 
 
 def _stacked(column: Column, samples: int, frames: int, may_vary: bool) -> Column:

@@ -14,7 +14,6 @@ from ..errors import CorruptRecordError, FeatureError, LimitError
 from ..formats.container import Framing
 from ..payloads.cutting import Cut, cut_up
 from ..payloads.messages import BadPayloadError
-from ..records.chunk_reads import exact_offsets
 from ..records.feature_tables import UNREADABLE, FeatureTables
 from ..records.payloads import Payloads
 from ..records.reads import read_payloads
@@ -27,12 +26,10 @@ _HEADER_BYTES = {Framing.TFRECORD: 12, Framing.MXNET: 8, Framing.CHUNKED: 4}
 def _payload_offsets(shards: ShardSet, payloads: Payloads) -> Array:
     places, sizes = shards.locate(payloads.numbers), payloads.spans.sizes
     framings = shards.located.framings[places.shards]
-    headers = np.array([_HEADER_BYTES[framing] for framing in Framing])[framings]
+    headers = np.array([_HEADER_BYTES.get(framing, 0) for framing in Framing])[framings]
     is_in_parts = (framings == Framing.MXNET) & (places.sizes != headers + sizes + -sizes % 4)
-    offsets = np.where(is_in_parts, NOWHERE, places.offsets + headers)
-    if (in_chunks := shards.located.in_chunks[places.shards]).any():
-        offsets[in_chunks] = exact_offsets(shards, payloads.numbers[in_chunks])
-    return offsets
+    offsets = np.where(is_in_parts | (framings == Framing.OTHER), NOWHERE, places.offsets + headers)
+    return np.where(shards.located.in_chunks[places.shards], 0, offsets)
 
 
 def _entries(payload: memoryview, content: int, offset: int, cuts: Sequence[Cut]) -> list[Array | None]:

@@ -10,13 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from .._util.arrays import Array, offsets_of
-from ..derived.step_schema import IsPad
 from ..features import specs
 from ..features.columns import Column, Corners, Dense, Jagged
+from ..features.decoders import Decoder
 from ..payloads.dtypes import bfloat16_to_float32, name_of
-from ..tfds.leaf_decoders import LeafDecoder
-
-_PIXELS = (None, None, None)
 
 
 class NoArrowTypeError(Exception):
@@ -35,39 +32,15 @@ def _number_type(dtype: str) -> Any:
     return pa.from_numpy_dtype(np.dtype("float32" if dtype == "bfloat16" else dtype))
 
 
-def _leaf_type(leaf: Any) -> Any:
-    if leaf.kind == "image":
-        return nested(_number_type(leaf.dtype), (None,) * leaf.depth + _PIXELS)
-    item = pa.string() if leaf.kind == "text" else pa.binary() if leaf.dtype == "string" else _number_type(leaf.dtype)
-    return nested(item, (None,) * leaf.depth + leaf.shape)
-
-
 def type_of_spec(spec: Any) -> Any:
     """None where only the values can tell."""
-    steps = (None,) * getattr(spec, "sequence", False)
-    keys = (len(spec.key),) if isinstance(spec, specs.StoredSpec) and isinstance(spec.key, tuple) else ()
-    match spec:
-        case specs.NumberSpec() | specs.WordSpec() | specs.Raw():
-            return nested(_number_type(str(spec.dtype)), steps + keys + specs.sizes_of(spec))
-        case specs.Bytes():
-            return nested(pa.string() if isinstance(spec, specs.Text) else pa.binary(), steps + keys + spec.shape)
-        case specs.Image():
-            return nested(pa.uint8() if spec.mode else pa.int32(), steps + spec.shape + _PIXELS)
-        case specs.Mask():
-            return nested(pa.int32(), (*spec.shape, None, None))
-        case specs.Boxes():
-            return nested(pa.float32(), (None, 4))
-        case specs.RecordNumber():
-            return pa.int64()
-        case specs.Valid():
-            return pa.bool_()
-        case IsPad():
-            return pa.list_(pa.bool_())
-        case specs.TensorProto():
-            return None
-        case LeafDecoder():
-            return _leaf_type(spec.leaf)
-    raise NoArrowTypeError("is of a type that has no Arrow form")
+    stated = spec.value_type()
+    if stated is None and isinstance(spec, specs.Spec) and not isinstance(spec, Decoder):
+        return None
+    if stated is None:
+        raise NoArrowTypeError("is of a type that has no Arrow form")
+    item = {"text": pa.string(), "bytes": pa.binary()}.get(stated.dtype) or _number_type(stated.dtype)
+    return nested(item, stated.shape)
 
 
 def type_of_value(value: Any) -> Any:

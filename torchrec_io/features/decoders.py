@@ -1,9 +1,10 @@
-"""For each spec: what to ask of the parser, and how its answer becomes a column."""
+"""What the specs' decoders share: what to ask of the parser, and how its answer becomes a column."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
+import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +16,21 @@ from .._util.arrays import Array, offsets_of
 from .._util.spans import Spans
 from ..errors import LimitError, plural
 from ..order.permutation import Use, derive_key, random_bits
-from ..payloads.dtypes import convert, numpy_dtype
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
-from ..payloads.tensor_proto import decode_tensor
 from ..records.payloads import Fetched
-from . import specs
 from .columns import Column, Dense, FeaturePath, Jagged, Objects, Rule, split
 from .footprint import Footprint
 from .parsing import ABSENT, Field, MissingFeatureError, Role, RowError, Stored, row_error
-from .words import Words, as_word
 
 _OBJECT_BYTES = 64  # what Python adds to a string
+
+
+class _Unset(enum.Enum):
+    NO_DEFAULT = 0
+
+
+NO_DEFAULT: Any = _Unset.NO_DEFAULT
 
 
 @dataclass
@@ -58,19 +62,9 @@ class Decoder:
         """Raises RowError."""
         raise NotImplementedError
 
-
-class RecordNumberDecoder(Decoder):
-    footprint, form = Footprint(8), "int64 of shape ()"
-
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        return Dense(context.numbers.copy())
-
-
-class ValidDecoder(Decoder):
-    footprint, form = Footprint(1), "bool of shape ()"
-
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        return Dense(context.valid.copy())
+    def value_type(self) -> Any:
+        """As a Spec's, for a decoder that stands in place of one."""
+        return None
 
 
 def owner(offsets: Array, item: int) -> int:
@@ -96,10 +90,10 @@ class Grouped:
         return groups if self.by_step is None else split(groups, self.by_record)
 
 
-class _StoredDecoder(Decoder):
+class StoredDecoder(Decoder):
     _default: Any
 
-    def __init__(self, spec: specs.StoredSpec, name: str, kind: Kind, shape: tuple[int | None, ...]) -> None:
+    def __init__(self, spec: Any, name: str, kind: Kind, shape: tuple[int | None, ...]) -> None:
         self.name, self._default, self._sequence = name, spec.default, spec.sequence
         self._shape = tuple(-1 if size is None else size for size in shape)
         self._variable = None in shape
@@ -110,7 +104,7 @@ class _StoredDecoder(Decoder):
         self.fields = [Field(Key(key, spec.sequence), kind, width, role=role) for key in keys]
 
     def _rows_to_fill(self, stored: Stored, field: Field, context: Context) -> Array:
-        if self._default is not specs.NO_DEFAULT:
+        if self._default is not NO_DEFAULT:
             return np.flatnonzero(stored.counts < 0)
         # Where the length varies, a null is an empty list.
         lacking = np.flatnonzero(stored.counts == ABSENT if self._variable else stored.counts < 0)
@@ -135,119 +129,13 @@ class _StoredDecoder(Decoder):
         return Objects(items)
 
 
-def array_rule(spec: specs.ArraySpec, shape: tuple[Any, ...]) -> Rule:
-    sizes = tuple(size if isinstance(size, int) else -1 for size in (None,) * spec.sequence + shape)
-    axis = sizes.index(-1) if sizes.count(-1) == 1 else None
-    return Rule(axis, spec.pad_value, spec.max_length, spec.ragged, sizes=sizes, seen=set())
-
-
-def array_form(spec: specs.NumberSpec | specs.WordSpec | specs.Raw, shape: tuple[Any, ...]) -> str:
-    sizes = tuple(size if isinstance(size, int) else None for size in (None,) * spec.sequence + shape)
-    return f"{spec.dtype} of shape {sizes}"
-
-
-def array_footprint(
-    spec: specs.NumberSpec | specs.WordSpec | specs.Raw, shape: tuple[Any, ...], growth: int
-) -> Footprint:
-    """`growth` is the most bytes that a stored byte becomes."""
-    sizes = [size for size in shape if isinstance(size, int)]
-    unit_bytes = math.prod(sizes) * numpy_dtype(str(spec.dtype)).itemsize
-    if len(sizes) == len(shape) and not spec.sequence:
-        return Footprint(unit_bytes)
-    if spec.ragged == "pad" and spec.max_length is not None:
-        return Footprint(unit_bytes * spec.max_length, growth)
-    return Footprint(0, growth, pads=spec.ragged == "pad")
-
-
-def _numbered(default: Any, words: Words) -> Any:
-    if isinstance(default, list | tuple):
-        return [_numbered(item, words) for item in default]
-    return words.numbers_of([as_word(default)])[0] if isinstance(default, str | bytes) else default
-
-
-def array_default(spec: specs.NumberSpec | specs.WordSpec | specs.Raw, name: str) -> Any:
-    if spec.default is specs.NO_DEFAULT:
-        return spec.default
-    shape = [size if isinstance(size, int) else -1 for size in ((None,) * spec.sequence + specs.sizes_of(spec))]
-    try:
-        given = np.asarray(_numbered(spec.default, spec.words) if isinstance(spec, specs.WordSpec) else spec.default)
-        values, overflow = convert(given, str(spec.dtype))
-        if given.dtype.kind in "biuf" and overflow is None:
-            if shape.count(-1) > 1 and values.ndim == len(shape):
-                return values
-            sizes = [size if size >= 0 else min(values.size, 1) for size in shape]
-            return (
-                np.broadcast_to(values.reshape(()) if values.size else values.reshape(sizes), sizes).copy()
-                if values.size <= 1
-                else values.reshape(shape)
-            )
-    except (ValueError, TypeError):
-        pass
-    raise ValueError(
-        f"The default of {name!r}, {spec.default!r}, does not fit dtype {spec.dtype} and shape {spec.shape}."
-    )
-
-
-class NumbersDecoder(_StoredDecoder):
-    def __init__(self, spec: specs.NumberSpec | specs.WordSpec, name: str) -> None:
-        super().__init__(spec, name, Kind.FLOAT if isinstance(spec, specs.Float) else Kind.INT64, spec.shape)
-        if isinstance(spec, specs.WordSpec):
-            self.fields = [field._replace(kind=Kind.BYTES, words=spec.words) for field in self.fields]
-        self._dtype_name, self._dtype = str(spec.dtype), numpy_dtype(str(spec.dtype))
-        self._stacked = isinstance(spec.key, tuple)
-        self._default = array_default(spec, name)
-        self.rule = array_rule(spec, spec.shape)
-        shape = (len(self.fields), *spec.shape) if self._stacked else spec.shape
-        growth = 2 if isinstance(spec, specs.Float) else 8  # a small integer is stored in one byte
-        self.form, self.footprint = array_form(spec, shape), array_footprint(spec, shape, growth)
-
-    def _convert(self, stored: Stored, field: Field) -> Array:
-        if stored.values.dtype == self._dtype:
-            return stored.values
-        values, overflow = convert(stored.values, self._dtype_name)
-        if overflow is not None:
-            problem = f"{field.key.name!r} holds {stored.values[overflow]}, which overflows {self._dtype_name}"
-            raise RowError(
-                Grouped(stored, field).row_of_value(overflow), problem, f"Pass dtype={stored.values.dtype.name!r}."
-            )
-        return values
-
-    def _fixed(self, stored: Stored, field: Field, context: Context) -> Array:
-        values = self._convert(stored, field).reshape(len(stored.counts), *self._shape)
-        if stored.any_missing:
-            values[self._rows_to_fill(stored, field, context)] = self._default
-        return values
-
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        if self._stacked:
-            parts = [self._fixed(column, field, context) for column, field in zip(stored, self.fields, strict=True)]
-            return Dense(np.stack(parts, axis=1).view(self._dtype))
-        column, field = stored[0], self.fields[0]
-        if field.width >= 0:
-            return Dense(self._fixed(column, field, context))
-        unfilled, grouped = self._rows_to_fill(column, field, context), self._group(column, field)
-        values = self._convert(column, field)
-        if self.rule.variable_axis != 0 or not self._unit:
-            groups = [part.reshape(self._shape).copy() for part in split(values, grouped.innermost)]
-            return self._with_defaults(grouped.per_record(groups), unfilled, self._default)
-        values = values.reshape(-1, *(self._shape if self._sequence else self._shape[1:]))
-        offsets = grouped.by_record if self._sequence else grouped.by_record // self._unit
-        if len(unfilled):
-            lengths = np.diff(offsets)
-            lengths[unfilled] = len(self._default)
-            fill = np.concatenate([self._default] * len(unfilled))
-            values = np.insert(values, np.repeat(offsets[unfilled], len(self._default)), fill, axis=0)
-            offsets = offsets_of(lengths)
-        return Jagged(values, offsets)
-
-
-class StringsDecoder(_StoredDecoder):
+class StringsDecoder(StoredDecoder):
     """A bytes list whose values each decode on their own."""
 
     footprint = Footprint(_OBJECT_BYTES, growth=1)
     form: str | None = "bytes or text"
 
-    def __init__(self, spec: specs.StoredSpec, name: str, shape: tuple[int | None, ...] = ()) -> None:
+    def __init__(self, spec: Any, name: str, shape: tuple[int | None, ...] = ()) -> None:
         super().__init__(spec, name, Kind.BYTES, shape)
 
     def _decode_one(self, data: memoryview) -> Any:
@@ -287,35 +175,3 @@ class StringsDecoder(_StoredDecoder):
 
     def _join_steps(self, records: list[Any]) -> list[Any]:
         return records
-
-
-class TextDecoder(StringsDecoder):
-    def _decode_one(self, data: memoryview) -> Any:
-        try:
-            return str(data, "utf-8")
-        except UnicodeDecodeError as error:
-            raise BadPayloadError(f"byte {error.start:,} is not UTF-8. Read it with Bytes in place of Text") from None
-
-
-class StackedStringsDecoder(Decoder):
-    form = StringsDecoder.form
-
-    def __init__(self, parts: Sequence[Decoder]) -> None:
-        for part in parts:
-            part.fields = [part.fields[0]._replace(role=Role.STACKED)]
-        self._parts, self.fields = parts, [part.fields[0] for part in parts]
-        self.footprint = Footprint.of_all(part.footprint for part in parts)
-
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        columns: list[Any] = [part.build([own], context) for part, own in zip(self._parts, stored, strict=True)]
-        return Objects(list(map(list, zip(*(column.items for column in columns), strict=True))))
-
-
-class TensorProtoDecoder(StringsDecoder):
-    footprint, form = Footprint(inflates=True), None  # one listed value may fill a whole tensor
-
-    def _decode_one(self, data: memoryview) -> Any:
-        try:
-            return decode_tensor(data)
-        except BadPayloadError as error:
-            raise BadPayloadError(f"{error}. Read it with Bytes in place of TensorProto") from None

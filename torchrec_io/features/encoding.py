@@ -1,4 +1,4 @@
-"""Python values to the values of a Feature: by a spec where there is one, else by their type."""
+"""Python values to the values of a Feature, by their type."""
 
 from __future__ import annotations
 
@@ -6,23 +6,17 @@ import io
 import math
 import numbers
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._util.arrays import Array
-from ..errors import FeatureError
 from ..formats.sniffing import image_format
-from ..images.boxes import extent_of, from_corners, to_corners
 from ..payloads.dtypes import bfloat16_to_float32, convert, name_of, numpy_dtype
-from ..payloads.stored import Key, Values
-from ..payloads.tensor_proto import encode_tensor
-from . import specs
-from .raw_arrays import size_list_of
+from ..payloads.stored import Values
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-_BYTES = (bytes, bytearray, memoryview)
+BYTES = (bytes, bytearray, memoryview)
 
 
 class BadValueError(Exception):
@@ -59,7 +53,7 @@ def as_array(value: Any) -> Array:
     return array
 
 
-def _as_int64(array: Array) -> Array:
+def as_int64(array: Array) -> Array:
     if array.dtype.kind in "bi" or (array.dtype.kind == "u" and array.itemsize < 8):
         return array.astype(np.int64, copy=False)
     if array.dtype.kind not in "ufO" or (
@@ -103,13 +97,13 @@ def as_float32(array: Array, rounding: str) -> Array:
     return rounded
 
 
-def _as_bytes(value: Any) -> bytes:
+def as_bytes(value: Any) -> bytes:
     if isinstance(value, str):
         try:
             return value.encode()
         except UnicodeEncodeError:
             raise BadValueError("holds text that is not valid Unicode. Encode it to bytes yourself") from None
-    if isinstance(value, _BYTES):
+    if isinstance(value, BYTES):
         return bytes(value)
     if is_pil_image(value):
         return _as_png(value)
@@ -129,7 +123,7 @@ def _as_png(image: Any) -> bytes:
 
 
 def encoded_image(value: Any) -> bytes:
-    if isinstance(value, _BYTES):
+    if isinstance(value, BYTES):
         if not image_format(value):
             raise BadValueError("is not an encoded image. Give plain pixels as an array, or use a Raw spec")
         return bytes(value)
@@ -155,10 +149,10 @@ def encoded_image(value: Any) -> bytes:
 def values_by_type(value: Any) -> Values:
     if value is None or (isinstance(value, list | tuple) and not value):
         return None
-    if isinstance(value, (str, *_BYTES)) or is_pil_image(value):
-        return [_as_bytes(value)]
+    if isinstance(value, (str, *BYTES)) or is_pil_image(value):
+        return [as_bytes(value)]
     if isinstance(value, list | tuple) and is_pil_image(value[0]):
-        return list(map(_as_bytes, value))
+        return list(map(as_bytes, value))
     if not (is_array(value) or isinstance(value, numbers.Real | list | tuple)):
         raise BadValueError(
             f"is a {type(value).__name__}, which has no stored form. Convert it to numbers, text or bytes"
@@ -166,11 +160,11 @@ def values_by_type(value: Any) -> Values:
     array = as_array(value)
     if array.dtype == object and array.size and all(isinstance(item, numbers.Real) for item in array.flat):
         whole = all(isinstance(item, numbers.Integral) for item in array.flat)
-        return _as_int64(array.ravel()) if whole else as_float32(array.ravel().astype(np.float64), "fractions")
+        return as_int64(array.ravel()) if whole else as_float32(array.ravel().astype(np.float64), "fractions")
     if array.dtype.kind in "OSU":
-        return list(map(_as_bytes, array.ravel().tolist()))
+        return list(map(as_bytes, array.ravel().tolist()))
     if array.dtype.kind in "biu" and not array.dtype.metadata:
-        return _as_int64(array.ravel())
+        return as_int64(array.ravel())
     # Python has one float type, so using it says nothing of precision. A float64 array does.
     return as_float32(array.ravel(), "none" if is_array(value) else "fractions")
 
@@ -187,72 +181,8 @@ def check_shape(found: tuple[int, ...], shape: tuple[Any, ...]) -> None:
         raise BadValueError(f"has shape {found}, and its spec has {shape}")
 
 
-def numbers_for(spec: specs.NumberSpec, array: Array) -> Array:
-    if isinstance(spec, specs.Float):
-        return as_float32(array, "any")
-    return array.view(np.int64) if array.dtype == np.uint64 and spec.dtype == "uint64" else _as_int64(array)
-
-
-def _raw_bytes(spec: specs.Raw, value: Any, out: dict[Key, Any]) -> bytes:
-    shape = tuple(None if isinstance(length, str) else length for length in spec.shape)
-    if isinstance(value, _BYTES):
-        count, spare = divmod(len(bytes(value)), numpy_dtype(str(spec.dtype)).itemsize)
-        if spare:
-            raise BadValueError(f"has {len(value):,} bytes, which is no whole number of {spec.dtype} values")
-        check_shape((count,), shape)
-        return bytes(value)
-    given = as_array(value)
-    if given.dtype.kind not in "biufc" or (given.dtype.kind == "c" and "complex" not in str(spec.dtype)):
-        raise BadValueError(f"needs numbers that fit {spec.dtype}; got {given.dtype}")
-    array, lost = (
-        (given, None)
-        if name_of(given) == spec.dtype
-        else convert(bfloat16_to_float32(given) if name_of(given) == "bfloat16" else given, str(spec.dtype))
-    )
-    if lost is not None and "complex" not in str(spec.dtype):
-        raise BadValueError(f"holds {given.flat[lost]}, which {spec.dtype} cannot hold")
-    parts: list[Any] = list(spec.shape)
-    if (listed := size_list_of(spec)) and array.ndim > len(parts):  # that name stands for the axes that are over
-        at, count = parts.index(listed), array.ndim - len(parts) + 1
-        parts[at : at + 1] = [listed] * count
-        shape = (*shape[:at], *[None] * count, *shape[at + 1 :])
-    check_shape(array.shape, shape)
-    for name in dict.fromkeys(part for part in parts if isinstance(part, str) and array.ndim == len(parts)):
-        lengths = [length for part, length in zip(parts, array.shape, strict=True) if part == name]
-        sizes = lengths if name == listed else sorted(set(lengths))
-        stated = out.setdefault(Key(name), np.array(sizes if name == listed else sizes[:1]))
-        if not np.array_equal(stated, sizes):
-            raise BadValueError(f"has shape {array.shape}, but {name!r} is {stated}")
-    return array.astype(numpy_dtype(str(spec.dtype)), copy=False).tobytes()
-
-
-def _values_by_spec(spec: specs.StoredSpec, value: Any, out: dict[Key, Any]) -> Values:
-    if value is None:
-        return None
-    if isinstance(spec, specs.NumberSpec):
-        array = as_array(value)
-        check_shape(array.shape, spec.shape)
-        return numbers_for(spec, array).ravel()
-    if isinstance(spec, specs.Raw):
-        return [_raw_bytes(spec, value, out)]
-    if isinstance(spec, specs.Image):
-        check_shape((len(value),) if spec.shape else (), spec.shape)
-        return list(map(encoded_image, value if spec.shape else [value]))
-    if isinstance(spec, specs.Bytes | specs.WordSpec):
-        strings = [value] if isinstance(value, (str, *_BYTES)) else np.array(value, object).ravel().tolist()
-        check_shape((len(strings),), spec.shape)
-        return list(map(_as_bytes, strings))
-    assert isinstance(spec, specs.TensorProto)
-    try:
-        tensors = list(value) if spec.shape else [value]
-        check_shape((len(tensors),), spec.shape)
-        return [encode_tensor(np.array(one, object) if isinstance(one, bytes) else as_array(one)) for one in tensors]
-    except (KeyError, TypeError):
-        raise BadValueError("is of a type that a TensorProto cannot hold") from None
-
-
 def encoded_mask(value: Any) -> bytes:
-    if isinstance(value, _BYTES) or is_pil_image(value):
+    if isinstance(value, BYTES) or is_pil_image(value):
         return encoded_image(value)
     numbers = as_array(value)
     numbers = numbers[0] if numbers.ndim == 3 and len(numbers) == 1 else numbers
@@ -266,84 +196,12 @@ def encoded_mask(value: Any) -> bytes:
     return encoded_image(numbers.astype(np.uint8 if numbers.max(initial=0) < 256 else np.uint16))
 
 
-def _box_lists(spec: specs.Boxes, value: Any, count: int) -> list[Array]:
-    """`value` is as reading gives it, or BoundingBoxes of another format."""
-    given, format = as_array(value), getattr(getattr(value, "format", None), "value", "XYXY")
-    if given.dtype.kind not in "iuf" or (given.size and given.shape[1:] != (4,)) or format not in specs.BOX_FORMATS:
-        raise BadValueError(f"is {given.dtype} of shape {given.shape}. Boxes are rows of left, top, right and bottom")
-    corners = to_corners(given.reshape(-1, 4).astype(np.float64), format)
-    if spec.normalized and given.size:
-        if not hasattr(value, "canvas_size"):
-            raise BadValueError(
-                "is to be stored normalized, so give it as tv_tensors.BoundingBoxes, which has a canvas"
-            )
-        corners = corners / extent_of(value.canvas_size)
-    boxes = from_corners(corners, spec.format).astype(np.float32)
-    return [boxes.ravel()] if count == 1 else list(np.ascontiguousarray(boxes.T))
-
-
 def is_feature_list(value: Any) -> bool:
     """As reading with no schema gives one: a list of arrays, or of lists of bytes."""
 
     def is_step(step: Any) -> bool:
         if isinstance(step, list):
-            return all(isinstance(item, (str, *_BYTES)) for item in step)
+            return all(isinstance(item, (str, *BYTES)) for item in step)
         return is_array(step) and np.ndim(step) > 0
 
     return isinstance(value, list) and bool(value) and is_step(value[0]) and all(map(is_step, value))
-
-
-def _entries(name: str, value: Any, spec: Any, out: dict[Key, Any]) -> list[tuple[Key, Any]]:
-    if spec is None:
-        return [
-            (Key(name, True), list(map(values_by_type, value)))
-            if is_feature_list(value)
-            else (Key(name), values_by_type(value))
-        ]
-    if isinstance(spec, specs.Annotation):
-        keys = list(map(Key, spec.keys(name)))
-        if value is None:
-            return [(key, None) for key in keys]
-        if isinstance(spec, specs.Boxes):
-            return list(zip(keys, _box_lists(spec, value, len(keys)), strict=True))
-        assert isinstance(spec, specs.Mask)
-        return [(keys[0], list(map(encoded_mask, value if spec.shape else [value])))]
-    if not isinstance(spec, specs.StoredSpec):
-        return []
-    if isinstance(spec.key, tuple):
-        if len(rows := np.atleast_1d(as_array(value))) != len(spec.key):
-            raise BadValueError(f"has {len(rows)} values for its {len(spec.key)} keys")
-        return [(Key(key), _values_by_spec(spec, row, out)) for key, row in zip(spec.key, rows, strict=True)]
-    key = Key(name if spec.key is None else str(spec.key), spec.sequence)
-    if not spec.sequence:
-        return [(key, _values_by_spec(spec, value, out))]
-    if isinstance(value, (str, *_BYTES)) or not (value is None or hasattr(value, "__len__")):
-        raise BadValueError(f"is a feature list, so it needs a list of steps; got a {type(value).__name__}")
-    return [] if value is None else [(key, [_values_by_spec(spec, step, out) for step in value])]
-
-
-def is_required(spec: Any) -> bool:
-    return getattr(spec, "default", None) is specs.NO_DEFAULT or isinstance(spec, specs.Annotation)
-
-
-def stored_form(sample: Mapping[str, Any], spec_by_name: Mapping[str, Any]) -> dict[Key, Any]:
-    """`sample` and `spec_by_name` are flat. A feature with no spec is written by its type."""
-    for name, spec in spec_by_name.items():
-        if name not in sample and is_required(spec) and not _is_dimension(spec.key or name, spec_by_name):
-            raise FeatureError(
-                f"the sample has no {name!r}; it has {list(sample)}. Add it, or give its spec a default=."
-            )
-    out: dict[Key, Any] = {}
-    # Raw features come last: they fill in, or check, the features that give their shapes.
-    for name in sorted(sample, key=lambda name: isinstance(spec_by_name.get(name), specs.Raw)):
-        try:
-            for key, values in _entries(name, sample[name], spec_by_name.get(name), out):
-                if out.setdefault(key, values) is not values:
-                    raise BadValueError(f"would be stored as {key.name!r}, and so would another feature")
-        except BadValueError as error:
-            raise FeatureError(f"{name!r} {error}.") from None
-    return out
-
-
-def _is_dimension(key: str, spec_by_name: Mapping[str, Any]) -> bool:
-    return any(isinstance(spec, specs.Raw) and key in spec.shape for spec in spec_by_name.values())

@@ -23,8 +23,6 @@ from .encoding import (
     as_float32,
     check_shape,
     is_feature_list,
-    is_required,
-    numbers_for,
     values_by_type,
 )
 from .given_columns import is_arrow
@@ -42,20 +40,11 @@ def _require(condition: object) -> None:
         raise _NotPlainError
 
 
-def spec_kind(spec: Any) -> Kind | None:
-    """Of a spec that stores numbers or strings as they are given."""
-    if not isinstance(spec, specs.NumberSpec | specs.Bytes | specs.WordSpec) or spec.sequence:
-        return None
-    if isinstance(spec, specs.NumberSpec):
-        return Kind.FLOAT if isinstance(spec, specs.Float) else Kind.INT64
-    return Kind.BYTES
-
-
 def _numbers(array: Array, spec: Any, *, are_scalars: bool) -> Array:
     """Flat. A float64 that stands alone is a Python float, and may be rounded like one."""
-    _require(array.dtype.kind in "biuf" and spec_kind(spec) != Kind.BYTES)
+    _require(array.dtype.kind in "biuf" and getattr(spec, "plain_kind", None) != Kind.BYTES)
     if spec:
-        return numbers_for(spec, array).ravel()
+        return spec.as_stored_kind(array).ravel()
     if are_scalars and array.dtype == np.float64:
         return as_float32(array.ravel(), "fractions")
     return np.asarray(values_by_type(array))
@@ -88,7 +77,7 @@ def _from_jagged(column: Jagged, spec: Any) -> StoredColumn:
 def _gathered(items: list[Any], spec: Any) -> StoredColumn | None:
     """The C path, for what is plainly of one kind."""
     offsets, nulls = np.empty(len(items) + 1, np.int64), np.empty(len(items), bool)
-    stated = spec_kind(spec)
+    stated = getattr(spec, "plain_kind", None)
     for kind in [stated] if stated else [Kind.INT64, Kind.FLOAT, Kind.BYTES]:
         if _native.records and (found := _native.records.gather_values(items, kind, PLAIN_TYPES, offsets, nulls)):
             values, edges = np.frombuffer(found[0], _DTYPES[kind]), np.frombuffer(found[1], np.int64)
@@ -105,8 +94,8 @@ def _from_list(items: list[Any], spec: Any) -> StoredColumn:
         return column
     nulls = np.array([item is None for item in items])
     present = [item for item in items if item is not None]
-    if all(isinstance(item, int | float) for item in present) and spec_kind(spec) != Kind.BYTES:
-        values = numbers_for(spec, as_array(present)) if spec else values_by_type(present or np.zeros(0, np.int64))
+    if all(isinstance(item, int | float) for item in present) and getattr(spec, "plain_kind", None) != Kind.BYTES:
+        values = spec.as_stored_kind(as_array(present)) if spec else values_by_type(present or np.zeros(0, np.int64))
         return _of_numbers(np.asarray(values), offsets_of(~nulls), nulls)
     _require(not spec and not any(map(is_feature_list, present)))
     rows: list[Any] = list(map(values_by_type, items))
@@ -138,7 +127,7 @@ def _from_arrow(column: Any, spec: Any) -> StoredColumn:
     if "string" not in str(items.type).partition("<")[0] and "binary" not in str(items.type).partition("<")[0]:
         _require(not len(items) and not spec)
         return _of_numbers(np.zeros(0, np.int64), offsets, np.ones(len(nulls), bool))
-    _require(spec_kind(spec) in (None, Kind.BYTES))
+    _require(getattr(spec, "plain_kind", None) in (None, Kind.BYTES))
     if not len(items):
         return _of_strings([], offsets, nulls)
     strings = items.cast(arrow.large_binary())
@@ -167,7 +156,7 @@ def _entries(name: str, column: Any, spec: Any) -> list[tuple[Key, StoredColumn]
         return []
     if spec is None:
         return [(Key(name), _stored(column, None))]
-    _require(spec_kind(spec))
+    _require(getattr(spec, "plain_kind", None))
     if not isinstance(spec.key, tuple):
         return [(Key(name if spec.key is None else str(spec.key)), _stored(column, spec))]
     _require(not isinstance(column, Jagged) and not is_arrow(column, "Array", "ChunkedArray"))
@@ -199,5 +188,5 @@ def stored_columns(
             stored += [(key, _of_kind(values, kinds.get(key))) for key, values in entries]
             done += 1
     lacking = (spec for name, spec in spec_by_name.items() if name not in columns)
-    is_complete = not any(map(is_required, lacking))
+    is_complete = not any(spec.is_required for spec in lacking)
     return dict(stored), done == len(columns) and len(dict(stored)) == len(stored) and is_complete

@@ -13,7 +13,6 @@ from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, describe_record, kind_of
 from ..payloads.tensor_proto import decode_tensor
 from ..records.payloads import Payloads
-from .choice import decoder_for
 from .columns import Column, Columns, FeaturePath, Jagged, Objects, Rule, Rules, split
 from .decoders import Context
 from .footprint import Footprint
@@ -28,7 +27,7 @@ from .parsing import (
     missing_error,
     row_error,
 )
-from .specs import TensorProto
+from .specs import TensorProto, decoder_for
 
 
 def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:

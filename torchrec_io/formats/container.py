@@ -26,11 +26,12 @@ _BYTES_PAST_DAMAGE = 8 << 20
 
 
 class Framing(enum.IntEnum):
-    """The frames that the C path knows."""
+    """The frames that the C path knows, and any other."""
 
     TFRECORD = 0
     MXNET = 1
     CHUNKED = 2
+    OTHER = 3
 
 
 class Content(enum.IntEnum):
@@ -108,7 +109,7 @@ class Encoder(Protocol):
 
 
 class Container(Protocol):
-    """Implemented by a module."""
+    """Implemented by a module or an object, which joins `registry.CONTAINERS`."""
 
     NAME: str
     FRAMING: Framing

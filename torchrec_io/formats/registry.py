@@ -15,8 +15,6 @@ from .sniffing import image_format
 
 # TFRecord comes first: it has no magic word, so its first length can look like any other's.
 CONTAINERS: dict[str, Container] = {module.NAME: module for module in (tfrecord, mxnet, chunked)}
-# ArrayRecord is read and not written, and has no frame for each record.
-FORMATS = (*CONTAINERS, array_record.NAME)
 
 _HEAD_BYTES, _TFRECORD_HEADER_BYTES = 1 << 16, 12
 _OTHER_FILES = {
@@ -31,6 +29,11 @@ _OTHER_FILES = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page, perhaps from a download that failed. Fetch it again",
 }
+
+
+def format_names() -> list[str]:
+    """ArrayRecord is read and not written, and has no frame for each record."""
+    return [*CONTAINERS, array_record.NAME]
 
 
 def _outer_compression(head: bytes) -> str | None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .._util.arrays import Array
-from ..errors import CorruptRecordError, FeatureError, LimitError
+from ..errors import FeatureError, LimitError
 from ..features import specs
-from ..features.parsing import features_of
+from ..features.judging import SEARCHED_RECORDS, records_of
 from ..formats.sniffing import image_format
 from ..images.boxes import LARGEST_FRACTION
 from ..images.layouts import PixelLayout, image_facts
@@ -21,13 +21,11 @@ from ..payloads.dtypes import name_of
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind, describe_record, kind_of
 from ..payloads.tensor_proto import decode_tensor, looks_like_tensor
-from ..records.reads import in_parts, read_payloads
-from ..records.shard_set import DAMAGE_ADVICE, ShardSet
+from ..records.shard_set import ShardSet
 from .array_guesses import ArrayEvidence
 
 BOX_LIST = re.compile(r"box(es)?$", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\0-\x08\x0b\x0e-\x1a\x1c-\x1f]")
-SEARCHED_RECORDS = 10_000
 _BASE64 = re.compile(rb"(?=.{16})(?!(.)\1*\Z)[\w+/\r\n-]+=*\s*", re.DOTALL)
 # Files that would pass for an array's bytes.
 _FILES = {
@@ -41,22 +39,6 @@ _FILES = {
     "PDF": rb"%PDF-",
 }
 _FILE = re.compile(b"|".join(b"(?P<%s>%s)" % (kind.encode(), start) for kind, start in _FILES.items()), re.DOTALL)
-
-
-def records_of(shards: ShardSet, numbers: range | Array) -> Iterator[tuple[int, memoryview, Mapping[Key, Any] | None]]:
-    """Each record's number, payload and features; None for a payload that has no features."""
-    for part in in_parts(shards, numbers, part_bytes=1 << 20):
-        payloads = read_payloads(shards, part)
-        for row, number in enumerate(part.tolist()):
-            if number in payloads.damage:
-                raise CorruptRecordError(f"{payloads.damage[number]}. {DAMAGE_ADVICE}")
-            try:
-                features = dict(features_of(payloads, row))
-            except BadPayloadError:
-                features = None
-            except LimitError as error:
-                raise LimitError(f"{shards.describe(number)}: {error}") from None
-            yield number, payloads.spans.view(row), features
 
 
 def first_kind(shards: ShardSet, numbers: range | Array, name: str) -> specs.Spec:

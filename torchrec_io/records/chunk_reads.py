@@ -12,7 +12,6 @@ from .._util.arrays import Array, offsets_of
 from .._util.limits import INFLATED_BYTES, RECORD_BYTES
 from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans
-from ..compression.pieces import BadPieceError
 from ..formats.array_record import check_limits, transposed_error
 from ..formats.container import Content
 from ..formats.riegeli import Chunks, TransposedError, Unpacked, unpack
@@ -128,7 +127,6 @@ class ChunkReads:
         self._buffers = {-1: self._data}
         self._homes = np.full(len(distinct), -1)  # each record's key in `_buffers`
         self._starts, self._sizes = np.empty((2, len(distinct)), np.int64)
-        self._offsets = places.stream_offsets.copy()
         self._damage: dict[int, str] = {}
 
     def read(self, run: slice) -> None:
@@ -141,7 +139,6 @@ class ChunkReads:
         if len(records.sizes) > len(chunks.counts):
             firsts = offsets_of(chunks.counts)[:-1].repeat(np.diff(edges))
             wanted = firsts + self._places.rows[own]
-            self._offsets[own] += records.starts[wanted] - records.starts[firsts]
             records = records.take(wanted)
             self._check_record_limit(own, records.sizes)
         self._sizes[own] = records.sizes
@@ -172,36 +169,3 @@ class ChunkReads:
         order = np.argsort(homes, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(homes[order])) + 1) if len(order) else []
         return [(rows, spans.take(rows)._replace(data=self._buffers[int(homes[rows[0]])])) for rows in groups]
-
-    def stream_offsets(self) -> Array:
-        """Where each record is among its shard's decoded records."""
-        return self._offsets[self._rows]
-
-
-def exact_offsets(shards: ShardSet, numbers: Array) -> Array:
-    """Of records among their shards' decoded records. The index knows only those of each chunk's first."""
-    places = shards.locate_chunks(numbers)
-    offsets, later = places.stream_offsets, np.flatnonzero(places.rows)
-    reads = ChunkReads(shards, numbers[later])
-    for run in reads.runs:
-        reads.read(run)
-    offsets[later] = reads.stream_offsets()
-    return offsets
-
-
-def read_decoded(shards: ShardSet, shard: int, offset: int, out: memoryview) -> None:
-    """From a shard's records as they would lie end to end. Raises BadPieceError."""
-    places = shards.locate_chunks(shards.records_in(shard, offset, offset + len(out)))
-    chunks, filled = places.take(_first_of_each_chunk(places)), 0
-    _check_limits(shards, chunks)
-    for run in _plan_runs(shards, chunks):
-        own = chunks.take(run)
-        records, problems = _unpack_aside(shards, own)
-        if problems:
-            raise BadPieceError(problems[min(problems)])
-        starts = np.maximum(offset - own.stream_offsets, 0)
-        sizes = np.minimum(offset + len(out) - own.stream_offsets, own.decoded) - starts
-        parts = Spans(records.data, records.starts[offsets_of(own.counts)[:-1]] + starts, sizes)
-        filled += len(parts.joined(np.frombuffer(out, np.uint8)[filled : filled + sizes.sum()]))
-    if filled != len(out):
-        raise BadPieceError("the file's records end early")

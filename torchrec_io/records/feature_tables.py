@@ -54,9 +54,10 @@ class FeatureTables:
         return {"table_version": _VERSION, "subject": subject, "data": self._shards.fingerprint()}
 
     def _paths(self, table: int) -> list[Path]:
-        # An earlier release could make a table of these files too, when it took them for damaged TFRecord files.
-        is_newer = any(facts.in_chunks or facts.is_snappy_stream for facts in self._shards.facts)
-        key = json.dumps([self._shards.table_name, self._shards.verify, self._facts(table)] + ["newer"] * is_newer)
+        # Earlier releases made other tables of these files: they took them for damaged, or counted offsets otherwise.
+        marks = ["newer"] * any(facts.is_snappy_stream for facts in self._shards.facts)
+        marks += ["by record"] * self._shards.located.any_in_chunks
+        key = json.dumps([self._shards.table_name, self._shards.verify, self._facts(table), *marks])
         return self._shards.catalog.places(hashlib.sha256(key.encode()).hexdigest()[:32] + ".riofeature")
 
     def _cached(self, table: int) -> dict[str, CheckedArray] | None:

@@ -12,7 +12,7 @@ from .._util.arrays import Array, offsets_of
 from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans, crc32c
 from ..compression.pieces import BadPieceError
-from .chunk_reads import read_decoded
+from .reads import read_payloads
 from .shard_set import LONGEST_READ, WIDEST_GAP, ShardSet
 
 _KEPT_GAP = 64  # bytes between two pieces that are read along with them
@@ -22,7 +22,7 @@ class Extents(NamedTuple):
     """Where pieces are."""
 
     numbers: Array  # of their records
-    offsets: Array  # in their shards, once decompressed
+    offsets: Array  # in their shards, once decompressed; in their records, where those lie in chunks
     sizes: Array
     checksums: Array
 
@@ -31,7 +31,7 @@ def _breaks(files: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
     """Of pieces in stored order: which start a range of pieces that touch, and which start a run of ranges."""
     starts_range, starts_run = np.ones((2, len(files)), bool)
     gaps, parts = starts[1:] - stops[:-1], starts // LONGEST_READ
-    starts_run[1:] = (files[1:] != files[:-1]) | (parts[1:] != parts[:-1]) | (gaps > WIDEST_GAP)
+    starts_run[1:] = (files[1:] != files[:-1]) | ((files[1:] >= 0) & ((parts[1:] != parts[:-1]) | (gaps > WIDEST_GAP)))
     starts_range[1:] = starts_run[1:] | (gaps > _KEPT_GAP)
     return starts_range, starts_run
 
@@ -41,9 +41,11 @@ class PieceReads:
 
     def __init__(self, shards: ShardSet, extents: Extents, *, is_window: bool) -> None:
         self._shard_set, self._extents = shards, extents
-        self._shard_of = shards.locate(extents.numbers).shards
-        self._order = order = np.lexsort((extents.offsets, self._shard_of))
-        files, starts = self._shard_of[order], extents.offsets[order]
+        # A record in a chunk is read whole, so it stands for a file of its own, with a negative number.
+        own_shards = shards.locate(extents.numbers).shards
+        self._file_of = np.where(shards.located.in_chunks[own_shards], ~extents.numbers, own_shards)
+        self._order = order = np.lexsort((extents.offsets, self._file_of))
+        files, starts = self._file_of[order], extents.offsets[order]
         stops = starts + extents.sizes[order]
         starts_range, starts_run = _breaks(files, starts, stops)
         firsts = np.flatnonzero(starts_range)
@@ -64,7 +66,7 @@ class PieceReads:
         shards, pieces = self._shard_set, self._order[self._edges[run.start] : self._edges[run.stop]]
         files, offsets, ranges = self._files[run], self._offsets[run], self._ranges.take(run)
         try:
-            if shards.located.direct[files[0]] and not shards.located.in_chunks[files[0]]:
+            if files[0] >= 0 and shards.located.direct[files[0]]:
                 for row in shards.pool().read(files, offsets, ranges) if _native.records else range(len(files)):
                     shards.read_into(int(files[row]), int(offsets[row]), ranges.view(row))
                     shards.accept_touch(int(files[row]))
@@ -79,10 +81,12 @@ class PieceReads:
             self._read_again(piece, warns=was_read)
 
     def _read_stream(self, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
-        if self._shard_set.located.in_chunks[shard]:
-            read_decoded(self._shard_set, shard, offset, out)
-        else:
-            self._shard_set.read_into(shard, offset, out, fresh=fresh)
+        if shard >= 0:
+            return self._shard_set.read_into(shard, offset, out, fresh=fresh)
+        record = read_payloads(self._shard_set, np.array([~shard]))
+        if record.damage:
+            raise BadPieceError(record.damage[~shard].removeprefix(f"{self._shard_set.describe(~shard)}: "))
+        out[:] = record.spans.view(0)[offset : offset + len(out)]
 
     def _read_through(self, shard: int, offsets: Array, ranges: Spans) -> None:
         out = ranges.data[ranges.starts[0] :][: ranges.sizes.sum()]
@@ -97,7 +101,7 @@ class PieceReads:
         shards, out = self._shard_set, self.spans.view(piece)
         where = shards.describe(int(self._extents.numbers[piece]))
         try:
-            self._read_stream(int(self._shard_of[piece]), int(self._extents.offsets[piece]), out, fresh=True)
+            self._read_stream(int(self._file_of[piece]), int(self._extents.offsets[piece]), out, fresh=True)
         except BadPieceError as error:
             self.damage[piece] = f"{where}: {error}"
             return

@@ -76,7 +76,7 @@ class Reads:
         elif not self._read_range(run, places):
             return
         declined: range | list[int] = range(run.start, run.stop)
-        if _native.records:
+        if _native.records and self._shards.located.c_can_unframe:
             framings = self._shards.located.framings[places.shards]
             starts, sizes = self._spans.starts[run], self._spans.sizes[run]
             any_declined = _native.records.unframe(

@@ -54,7 +54,10 @@ class ShardRecords(Records):
 
     def column_reader(self, numbers: Array) -> Callable[[Array, int, Any], bool] | None:
         shards, located = self.shards, self.shards.located
-        if not (_native.records and located.all_direct and len(numbers)) or located.any_in_chunks:
+        if (
+            not (_native.records and located.c_can_unframe and located.all_direct and len(numbers))
+            or located.any_in_chunks
+        ):
             return None
         places = shards.locate(numbers)
         if not 0 <= places.sizes.min() <= places.sizes.max() < min(RECORD_BYTES.value, LONGEST_READ):

@@ -64,7 +64,6 @@ class ChunkPlaces(NamedTuple):
     sizes: Array
     rows: Array  # of the record in its chunk
     counts: Array
-    stream_offsets: Array
     decoded: Array
 
     def take(self, rows: Array | slice) -> ChunkPlaces:
@@ -97,7 +96,7 @@ class _Located:
         self.all_in_chunks = self.any_in_chunks and bool(self.in_chunks[self.counts > 0].all())
         # Records in chunks have no frames, and their entry here is not used.
         framings = [Framing.TFRECORD if facts.in_chunks else CONTAINERS[facts.format].FRAMING for facts in table.shards]
-        self.framings = np.array(framings, np.uint8)
+        self.framings, self.c_can_unframe = np.array(framings, np.uint8), Framing.OTHER not in framings
         self.contents = np.array([facts.content for facts in table.shards], np.uint8)
         self.one_content = len(set(self.contents.tolist())) == 1
         self.direct = np.array([not (a.packed or is_url(b.path)) for a, b in zip(table.shards, files, strict=True)])
@@ -242,15 +241,6 @@ class ShardSet:
     def locate_chunks(self, numbers: Array) -> ChunkPlaces:
         return self._from_table(lambda: self._locate_chunks(numbers))
 
-    def records_in(self, shard: int, start: int, stop: int) -> Array:
-        """The numbers of the records that `locate` places in this range of an ArrayRecord shard's stream."""
-        located = self.located
-        run = int(located.run_shards.searchsorted(shard))
-        first, count = int(located.run_starts[run]), int(located.counts[shard])
-        entry = first + int(located.entry_shifts[run])
-        offsets = self._from_table(lambda: self.located.table.offsets[entry : entry + count + 1])
-        return first + np.arange(offsets[1:].searchsorted(start, "right"), offsets[:-1].searchsorted(stop))
-
     def _from_table(self, look_up: Callable[[], Found]) -> Found:
         try:
             return look_up()
@@ -270,7 +260,7 @@ class ShardSet:
         stops = firsts + counts
         offsets, stream_offsets = table.chunks[2 * firsts], table.offsets[firsts]
         sizes, decoded = table.chunks[2 * stops] - offsets, table.offsets[stops] - stream_offsets
-        return ChunkPlaces(numbers, located.run_shards[runs], offsets, sizes, rows, counts, stream_offsets, decoded)
+        return ChunkPlaces(numbers, located.run_shards[runs], offsets, sizes, rows, counts, decoded)
 
     def _locate(self, numbers: Array) -> Places:
         located = self.located

@@ -16,9 +16,9 @@ from ..errors import LimitError
 from ..features import specs
 from ..features.columns import Column, Dense, FeaturePath, MaskPixels, Objects, Pixels, Rule, nest, split
 from ..features.decoders import Context, Decoder
-from ..features.image_decoders import note_bad_images
 from ..features.parsing import Field, MissingFeatureError, Stored, features_of, row_error
 from ..features.schema import as_stored
+from ..features.specs.images import note_bad_images
 from ..images.decoding import decode_images
 from ..images.pillow import BadImageError
 from ..payloads.dtypes import convert, from_bytes, numpy_dtype
@@ -170,6 +170,11 @@ class LeafDecoder(Decoder):
         self.rule = Rule(has_channels=True)
         if leaf.kind == "tensor" and sizes.count(None) == 1:
             self.rule = Rule(sizes.index(None), sizes=tuple(size or -1 for size in sizes), seen=set())
+
+    def value_type(self) -> specs.ValueType:
+        leaf = self.leaf
+        dtype = "text" if leaf.kind == "text" else "bytes" if leaf.dtype == "string" else leaf.dtype
+        return specs.ValueType(dtype, (None,) * leaf.depth + ((None,) * 3 if leaf.kind == "image" else leaf.shape))
 
     def __repr__(self) -> str:
         return repr(self.leaf)

@@ -23,20 +23,10 @@ class _AnyTextDecoder(StringsDecoder):
 
 
 @dataclass(frozen=True, repr=False)
-class AnyText(specs.Text, Decoder):
-    """Text that need not be UTF-8. It must have a `key`."""
+class AnyText(specs.Text):
+    """Text that need not be UTF-8."""
 
-    footprint, form = StringsDecoder.footprint, StringsDecoder.form
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set("fields", self._decoder().fields)
-
-    def _decoder(self) -> Decoder:
-        return _AnyTextDecoder(self, str(self.key), self.shape)
-
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        return self._decoder().build(stored, context)
+    _decoder_class = _AnyTextDecoder
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,3 +44,6 @@ class EmptyDict(specs.Spec, Decoder):
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Objects([{} for _ in context.valid])
+
+    def decoder(self, *_: object) -> Decoder:
+        return self

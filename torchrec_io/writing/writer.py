@@ -15,7 +15,7 @@ from .._util.spans import Spans
 from ..errors import FeatureError, LimitError, RecordError
 from ..features.given_columns import as_mapping, plain_columns, row_count, rows_of, slice_of
 from ..formats import mxnet
-from ..formats.registry import CONTAINERS, FORMATS
+from ..formats.registry import CONTAINERS, format_names
 from ..records.index.catalog import Catalog
 from ..records.patterns import normalize_path
 from ..storage.files import display_name
@@ -80,7 +80,7 @@ class RecordWriter:
         index_dir: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if format in FORMATS and format not in CONTAINERS:
+        if format in format_names() and format not in CONTAINERS:
             raise ValueError(f"The format {format!r} is read, and not written. Pass format='tfrecord'.")
         if format not in CONTAINERS:
             raise ValueError(f"format must be one of {list(CONTAINERS)}; got {format!r}.")

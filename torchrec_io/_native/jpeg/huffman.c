@@ -220,8 +220,8 @@ INLINE bool read_mcu(EntropyDecoder *decoder, j_decompress_ptr jpeg, JBLOCKROW *
 
 INLINE boolean next_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     EntropyDecoder *decoder = jpeg->client_data;
-    bool sound = decoder->left_in_interval || decoder->interval < decoder->interval_count;
-    if (sound && !decoder->left_in_interval) {
+    bool intact = decoder->left_in_interval || decoder->interval < decoder->interval_count;
+    if (intact && !decoder->left_in_interval) {
         if (!decoder->interval) decodes++;
         const size_t *start = (size_t *)decoder->interval_starts.data + decoder->interval++;
         decoder->reader = (BitReader){(uint8_t *)decoder->stream.data + start[0], 0, 0};
@@ -231,13 +231,13 @@ INLINE boolean next_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     }
     decoder->left_in_interval--;
     if (blocks && decoder->column >= decoder->first_column && decoder->column <= decoder->last_column) {
-        for (; sound && decoder->deferred; decoder->deferred--) sound = read_mcu(decoder, jpeg, NULL, false);
-        sound = sound && read_mcu(decoder, jpeg, blocks, true);
+        for (; intact && decoder->deferred; decoder->deferred--) intact = read_mcu(decoder, jpeg, NULL, false);
+        intact = intact && read_mcu(decoder, jpeg, blocks, true);
     } else {
         decoder->deferred++;
     }
     if (++decoder->column == (int)jpeg->MCUs_per_row) decoder->column = 0;
-    if (!sound) jpeg->err->error_exit((j_common_ptr)jpeg);
+    if (!intact) jpeg->err->error_exit((j_common_ptr)jpeg);
     return TRUE;
 }
 

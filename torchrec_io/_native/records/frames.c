@@ -59,13 +59,13 @@ size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *che
         uint64_t length = size >= header ? stated_length(framing, frame) : UINT64_MAX;
         /* In a plain file, a chunk's last frame runs on over the next chunk's header. */
         if (framing == FRAMING_CHUNKED && length <= size && size == length + 24 && load32(frame + 4 + length) == 0x01020304) size -= 20;
-        bool sound = length <= size && frame_size(framing, length) == size;
-        if (sound && verify && framing == FRAMING_TFRECORD)
-            sound = masked_crc(frame + header, length) == load32(frame + header + length);
-        if (sound && verify && framing == FRAMING_CHUNKED) sound = checksums && crc32c(frame, size) == checksums[i];
-        starts[i] = frames->starts[i] + (sound ? header : 0);
-        sizes[i] = sound ? (int64_t)length : -1;
-        declined += !sound;
+        bool intact = length <= size && frame_size(framing, length) == size;
+        if (intact && verify && framing == FRAMING_TFRECORD)
+            intact = masked_crc(frame + header, length) == load32(frame + header + length);
+        if (intact && verify && framing == FRAMING_CHUNKED) intact = checksums && crc32c(frame, size) == checksums[i];
+        starts[i] = frames->starts[i] + (intact ? header : 0);
+        sizes[i] = intact ? (int64_t)length : -1;
+        declined += !intact;
     }
     return declined;
 }

@@ -193,15 +193,15 @@ static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes featur
         if (*feature.at++ != (kind << 3 | 2) || !read_delimited(&feature, &list)) return false;
         while (list.at < list.end) {
             uint8_t tag = *list.at++;
-            bool sound;
+            bool intact;
             if (tag == 0x0a)
-                sound = read_delimited(&list, &item) && (kind == KIND_BYTES   ? put_bytes(parser, sink, item)
+                intact = read_delimited(&list, &item) && (kind == KIND_BYTES   ? put_bytes(parser, sink, item)
                                                          : kind == KIND_FLOAT ? put_floats_as(kind, sink, item)
                                                                               : put_packed_varints(parser, sink, item));
-            else if (tag == 0x0d && kind == KIND_FLOAT) sound = take(&list, 4, &item) && put(sink, item.at, 1, 4);
-            else if (tag == 0x08 && kind == KIND_INT64) sound = read_varint(&list, &value) && put(sink, &value, 1, 8);
-            else sound = skip_field(&list, tag);
-            if (!sound) return false;
+            else if (tag == 0x0d && kind == KIND_FLOAT) intact = take(&list, 4, &item) && put(sink, item.at, 1, 4);
+            else if (tag == 0x08 && kind == KIND_INT64) intact = read_varint(&list, &value) && put(sink, &value, 1, 8);
+            else intact = skip_field(&list, tag);
+            if (!intact) return false;
         }
     }
     return true;
@@ -299,9 +299,9 @@ INLINE bool split_entry(Bytes entry, Bytes *key, Bytes *value) {
         return true;
     }
     Bytes unusual_key, unusual_value; /* Locals, so that the caller's pair can stay in registers. */
-    bool sound = split_unusual_entry(entry, &unusual_key, &unusual_value);
+    bool intact = split_unusual_entry(entry, &unusual_key, &unusual_value);
     *key = unusual_key, *value = unusual_value;
-    return sound;
+    return intact;
 }
 
 INLINE bool put_scalar(const Parser *parser, int32_t index, size_t row, Bytes *map) {
@@ -405,10 +405,10 @@ static bool parse_mxnet_image(const Parser *parser, size_t row, Bytes payload, b
     if (parser->no_other_keys && parser->column_count != 3) return false;
     for (Column *column = parser->columns; column < parser->columns + parser->column_count; column++) {
         Sink sink = open_sink(column, row);
-        bool sound = is_named(column, "image")   ? column->kind == KIND_BYTES && put_bytes(parser, &sink, payload)
+        bool intact = is_named(column, "image")   ? column->kind == KIND_BYTES && put_bytes(parser, &sink, payload)
                      : is_named(column, "label") ? put_floats_as(column->kind, &sink, labels)
                      : is_named(column, "id") && column->kind == KIND_INT64 && put(&sink, header.at + 8, 1, 8);
-        if (!sound || !close_sink(column, row, &sink)) return false;
+        if (!intact || !close_sink(column, row, &sink)) return false;
     }
     return true;
 }

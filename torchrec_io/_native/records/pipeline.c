@@ -10,9 +10,9 @@ bool read_and_parse(const FilePool *pool, const Places *places, bool verify, Par
     uint8_t failed[MOST_ROWS];
     for (size_t row = 0; row < places->count; row++) largest = places->sizes[row] > largest ? places->sizes[row] : largest;
     uint8_t *buffer = calloc(largest + SLACK, 1);
-    bool sound = buffer;
+    bool intact = buffer;
     announce_if_cold(pool, places->files, places->offsets, places->sizes, places->count);
-    for (size_t row = 0, count; sound && row < places->count; row += count) {
+    for (size_t row = 0, count; intact && row < places->count; row += count) {
         int64_t used = 0;
         for (count = 0; count < MOST_ROWS && row + count < places->count; used += places->sizes[row + count++]) {
             if (count && used + places->sizes[row + count] > STEP_BYTES) break;
@@ -20,10 +20,10 @@ bool read_and_parse(const FilePool *pool, const Places *places, bool verify, Par
         }
         Spans frames = {buffer, used + SLACK, frame_starts, places->sizes + row, count};
         Spans payloads = {buffer, used + SLACK, starts, sizes, count};
-        sound = !read_ranges(pool, places->files + row, places->offsets + row, &frames, places->count - row, failed) &&
+        intact = !read_ranges(pool, places->files + row, places->offsets + row, &frames, places->count - row, failed) &&
                 !unframe(&frames, places->framings + row, places->checksums ? places->checksums + row : NULL, verify, starts, sizes) &&
                 parse_rows(parser, &payloads, places->contents + row, places->rows + row);
     }
     free(buffer);
-    return sound && are_unchanged(pool, places->files, places->count, NULL);
+    return intact && are_unchanged(pool, places->files, places->count, NULL);
 }

@@ -1,6 +1,6 @@
 /* The record hot loops. None touches Python, so all run with the GIL released.
  *
- * They accept what is plainly sound and decline the rest. The Python path then has the last word
+ * They accept what is plainly intact and decline the rest. The Python path then has the last word
  * and words the error, which keeps the two paths equal. */
 #pragma once
 #include <stdbool.h>

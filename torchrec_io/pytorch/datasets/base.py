@@ -13,9 +13,9 @@ from ..._util.trees import shallow_copy
 from ...derived.common import DerivedRecords
 from ...errors import plural, printable
 from ...features.columns import FeaturePath, Rules
+from ...features.judging import Judge
 from ...features.schema import Schema
-from ...features.specs import TensorProto
-from ...inspection.judging import judged
+from ...features.specs import Spec, TensorProto
 from ...pipeline.source import Source
 from ...records.class_names import classes_of
 from ...records.patterns import Paths
@@ -74,7 +74,9 @@ class DatasetBase(Collating, HasEpochStates):
             refuse_unless_one_tensor_each(paths)
         self._shard_set = paths
         records = ShardRecords(paths)
-        self._processing = Processing(records, features, transform, as_tuple, seeded, judged(specs_in(features), paths))
+        judge, given = Judge(paths), specs_in(features)
+        fitted = {path: spec.judged("/".join(path), judge) for path, spec in given.items() if isinstance(spec, Spec)}
+        self._processing = Processing(records, features, transform, as_tuple, seeded, given | fitted)
         self._source = self._processing.applied_to(Source(records, Selection(range(len(records))), Schema()))
 
     def __repr__(self) -> str:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...features import specs
-from ...features.choice import decoder_for
 from ...features.columns import FeaturePath
-from ...inspection.judging import sampled_payloads
+from ...features.judging import sampled_payloads
+from ...features.specs import decoder_for
 from ...payloads.cutting import Cut, cut_up
 from ...payloads.dtypes import numpy_dtype
 from ...payloads.messages import BadPayloadError

@@ -62,7 +62,6 @@ class BatchMaker:
         self._collate_fn, self._batch_transform = collate_fn, batch_transform
         self._transforms_samples = any(source.transform for source in plan.sources)
         self._transforms_batches = collate_fn is not None or batch_transform is not None
-        self.runs_user_code = self._transforms_samples or self._transforms_batches
 
     def prepare(self, job: FetchingJob, clock: Clock) -> DecodedJob | list[Batch]:
         decoded = decode_job(self.sources, job, clock)

@@ -6,10 +6,13 @@ other child process, such as a forked rank, gets numbers of its own.
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 import weakref
 from collections.abc import Sequence
+from multiprocessing import sharedctypes
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -100,7 +103,7 @@ class HasEpochStates:
 def _share(states: Sequence[EpochState]) -> None:
     for state in states:
         if state._shared is None:
-            state._adopt(multiprocessing.RawArray("q", state._numbers.tolist()))
+            state._adopt(multiprocessing.RawArray(ctypes.c_int64, state._numbers.tolist()))
 
 
 _copies_for_child: dict[EpochState, Array] = {}
@@ -124,3 +127,5 @@ def _in_child() -> None:
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_copies_for_child.clear, after_in_child=_in_child)
+for _size in (_FIRST_COUNTER, _FIRST_COUNTER + 2 * _COUNTERS):  # RawArray would do it too late for a pickler at work
+    ForkingPickler.register(ctypes.c_int64 * _size, sharedctypes.reduce_ctype)

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from ...errors import FeatureError
-from ...features.annotations import image_of
 from ...features.columns import FeaturePath
 from ...features.specs import Annotation, Image
+from ...features.specs.annotations import image_of
 from ...tfds.leaf_decoders import LeafDecoder
 from ..batches.samples import feature_at
 from .fusion.known import steps_of

@@ -16,7 +16,7 @@ from ..._util.threads import ordered_map, usable_cores
 from ...errors import RecordError
 from ...formats import array_record
 from ...formats.container import Damage, Layout, Scan, ScanStoppedError
-from ...formats.registry import CONTAINERS, FORMATS, identify
+from ...formats.registry import CONTAINERS, format_names, identify
 from ...storage.cache import (
     atomic_write,
     cache_folder,
@@ -79,8 +79,8 @@ class Catalog:
         return cls(cache_folder(index_dir), storage_options, *stated)
 
     def __post_init__(self) -> None:
-        if self.format not in ("auto", *FORMATS):
-            raise ValueError(f"format must be one of {['auto', *FORMATS]}; got {self.format!r}.")
+        if self.format not in ("auto", *format_names()):
+            raise ValueError(f"format must be one of {['auto', *format_names()]}; got {self.format!r}.")
         if self.compression not in (choices := ["auto", None, "gzip", "zlib", "snappy", "zstd", "brotli"]):
             raise ValueError(f"compression must be one of {choices}; got {self.compression!r}.")
 

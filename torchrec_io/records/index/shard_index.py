@@ -11,7 +11,7 @@ import numpy as np
 from ...compression.pieces import Codec, Piece, Pieces
 from ...formats import array_record
 from ...formats.container import Content, Damage, DamageKind, Layout
-from ...formats.registry import FORMATS
+from ...formats.registry import format_names
 from ...storage.cache import PRIVATE
 from ...storage.files import FileInfo
 from .array_file import BadIndexError, CheckedArray, write_array_file
@@ -75,7 +75,7 @@ class ShardFacts(NamedTuple):
             damage = [_stored_damage(fields) for fields in facts.damage]
             edges = [0, *(edge for pair in bookkeeping for edge in pair), facts.records]
             numbers = (facts.size, facts.records, facts.stream_bytes, facts.content, facts.chunks or 0)
-            intact = facts.format in FORMATS and edges == sorted(edges) and all(type(n) is int for n in numbers)
+            intact = facts.format in format_names() and edges == sorted(edges) and all(type(n) is int for n in numbers)
             facts = facts._replace(content=Content(facts.content), bookkeeping=bookkeeping, damage=damage)
             most_bytes = 2**62 if facts.in_chunks else facts.size * _BEST_RATIO
             if intact and are_texts and not is_outdated and 0 <= facts.stream_bytes <= most_bytes:

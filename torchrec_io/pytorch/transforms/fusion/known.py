@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -44,7 +45,11 @@ Translator: TypeAlias = Callable[[Any, Subject], Operation]
 
 def class_of(step: object) -> StepClass | None:
     """Only for exactly a library's own class: a subclass may do anything."""
-    kind = type(step)
+    return _class_of(type(step))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(256)
+def _class_of(kind: type) -> StepClass | None:
     if kind in (Views, torch.nn.Identity, torch.nn.Sequential):
         return StepClass(OTHER, kind.__name__)
     if getattr(sys.modules.get(kind.__module__), kind.__name__, None) is not kind:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from .known import class_of
 
-_SCALARS = frozenset((bool, int, float, str, type(None)))
+_SCALARS = frozenset((bool, int, float, str, type(None), types.FunctionType))
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"_modules", "_forward_hooks", "_forward_pre_hooks"}
 
 
@@ -29,12 +30,12 @@ def snapshot(value: Any) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, list | tuple | torch.nn.ModuleList):
-        return list(map(snapshot, value))
-    if isinstance(value, Mapping):
-        return [(name, snapshot(item)) for name, item in value.items()]
+        return [item if type(item) in _SCALARS else snapshot(item) for item in value]
+    if isinstance(value, dict | Mapping):
+        return [(name, item if type(item) in _SCALARS else snapshot(item)) for name, item in value.items()]
     if isinstance(value, torch.Tensor | np.ndarray | np.generic):
         return value.tolist()
     if class_of(value) is None or not callable(value):
         return _Identity(value)
-    settings = [(name, snapshot(item)) for name, item in vars(value).items() if name not in _BOOKKEEPING]
-    return type(value), settings
+    settings = vars(value)
+    return type(value), snapshot({name: settings[name] for name in settings if name not in _BOOKKEEPING})

@@ -139,7 +139,7 @@ def _start_of(spec: object, steps: list[Any]) -> _Fused:
         return _Fused(first_subject(Form.PIL if spec.output == "pil" else Form.IMAGE, CHANNELS[spec.mode or ""]))
     if not isinstance(spec, specs.Raw) or spec.dtype != "uint8" or spec.sequence:
         raise NotFusedError("its feature is no Image or uint8 Raw")
-    shape = specs.sizes_of(spec)
+    shape = spec.sizes
     if len(shape) == 2 and steps and class_of(steps[0]) == StepClass(V2, "ToImage"):
         shape = (1, *shape)
     require(len(shape) == 3 and shape[0] in (1, 3), "its feature's shape is not (1 or 3, height, width)")

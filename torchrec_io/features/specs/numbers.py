@@ -1,0 +1,308 @@
+"""Numbers, and words that are read as numbers."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._util.arrays import Array, offsets_of
+from ...images.recipe import ImagePlan
+from ...payloads.dtypes import DType, convert, dtype_name, numpy_dtype
+from ...payloads.stored import Key, Kind, Values
+from ..columns import Column, Dense, Jagged, Rule, split
+from ..decoders import NO_DEFAULT, Context, Decoder, Grouped, StoredDecoder
+from ..encoding import (
+    as_array,
+    as_float32,
+    as_int64,
+    check_shape,
+)
+from ..footprint import Footprint
+from ..parsing import Field, RowError, Stored
+from ..words import Words, as_word, vocabulary_of
+from .base import StoredSpec, ValueType
+from .strings import stored_strings
+
+
+def _numbered(default: Any, words: Words) -> Any:
+    if isinstance(default, list | tuple):
+        return [_numbered(item, words) for item in default]
+    return words.numbers_of([as_word(default)])[0] if isinstance(default, str | bytes) else default
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ArraySpec(StoredSpec):
+    pad_value: float = 0
+    max_length: int | None = None
+    ragged: str = "pad"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("ragged", ("pad", "offsets"))
+        if self.max_length is not None and operator.index(self.max_length) < 0:
+            raise ValueError(f"max_length must not be negative; got {self.max_length}.")
+
+    @property
+    def dtype_name(self) -> str:
+        return str(getattr(self, "dtype", ""))
+
+    def value_type(self) -> ValueType | None:
+        return ValueType(self.dtype_name, self.whole_shape)
+
+    def rule(self) -> Rule:
+        sizes = tuple(size if isinstance(size, int) else -1 for size in (None,) * self.sequence + self.sizes)
+        axis = sizes.index(-1) if sizes.count(-1) == 1 else None
+        return Rule(axis, self.pad_value, self.max_length, self.ragged, sizes=sizes, seen=set())
+
+    def form(self) -> str:
+        return (
+            f"{self.dtype_name} of shape {tuple(size if isinstance(size, int) else None for size in self.whole_shape)}"
+        )
+
+    def footprint(self, growth: int) -> Footprint:
+        """`growth` is the most bytes that a stored byte becomes."""
+        sizes = [size for size in self.whole_shape if isinstance(size, int)]
+        unit_bytes = math.prod(sizes) * numpy_dtype(self.dtype_name).itemsize
+        if len(sizes) == len(self.whole_shape):
+            return Footprint(unit_bytes)
+        if self.ragged == "pad" and self.max_length is not None:
+            return Footprint(unit_bytes * self.max_length, growth)
+        return Footprint(0, growth, pads=self.ragged == "pad")
+
+    def default_array(self, name: str, words: Words | None = None) -> Any:
+        if self.default is NO_DEFAULT:
+            return NO_DEFAULT
+        shape = list(self.rule().sizes)
+        with contextlib.suppress(ValueError, TypeError):
+            given = np.asarray(_numbered(self.default, words) if words else self.default)
+            values, overflow = convert(given, self.dtype_name)
+            if given.dtype.kind in "biuf" and overflow is None:
+                if shape.count(-1) > 1 and values.ndim == len(shape):
+                    return values
+                if values.size > 1:
+                    return values.reshape(shape)
+                sizes = [size if size >= 0 else values.size for size in shape]
+                return np.broadcast_to(values.reshape(() if values.size else sizes), sizes).copy()
+        problem = f"does not fit dtype {self.dtype_name} and shape {self.sizes}"
+        raise ValueError(f"The default of {name!r}, {self.default!r}, {problem}.")
+
+
+class NumbersDecoder(StoredDecoder):
+    def __init__(self, spec: ArraySpec, name: str, kind: Kind, words: Words | None = None) -> None:
+        super().__init__(spec, name, kind, spec.sizes)
+        self.fields = [field._replace(words=words) for field in self.fields]
+        self._dtype_name, self._dtype = spec.dtype_name, numpy_dtype(spec.dtype_name)
+        self._stacked = isinstance(spec.key, tuple)
+        self._default = spec.default_array(name, words)
+        self.rule = spec.rule()
+        growth = 2 if kind == Kind.FLOAT else 8  # a small integer is stored in one byte
+        self.form, self.footprint = spec.form(), spec.footprint(growth)
+
+    def _convert(self, stored: Stored, field: Field) -> Array:
+        if stored.values.dtype == self._dtype:
+            return stored.values
+        values, overflow = convert(stored.values, self._dtype_name)
+        if overflow is not None:
+            problem = f"{field.key.name!r} holds {stored.values[overflow]}, which overflows {self._dtype_name}"
+            raise RowError(
+                Grouped(stored, field).row_of_value(overflow), problem, f"Pass dtype={stored.values.dtype.name!r}."
+            )
+        return values
+
+    def _fixed(self, stored: Stored, field: Field, context: Context) -> Array:
+        values = self._convert(stored, field).reshape(len(stored.counts), *self._shape)
+        if stored.any_missing:
+            values[self._rows_to_fill(stored, field, context)] = self._default
+        return values
+
+    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        if self._stacked:
+            parts = [self._fixed(column, field, context) for column, field in zip(stored, self.fields, strict=True)]
+            return Dense(np.stack(parts, axis=1).view(self._dtype))
+        column, field = stored[0], self.fields[0]
+        if field.width >= 0:
+            return Dense(self._fixed(column, field, context))
+        unfilled, grouped = self._rows_to_fill(column, field, context), self._group(column, field)
+        values = self._convert(column, field)
+        if self.rule.variable_axis != 0 or not self._unit:
+            groups = [part.reshape(self._shape).copy() for part in split(values, grouped.innermost)]
+            return self._with_defaults(grouped.per_record(groups), unfilled, self._default)
+        values = values.reshape(-1, *(self._shape if self._sequence else self._shape[1:]))
+        offsets = grouped.by_record if self._sequence else grouped.by_record // self._unit
+        if len(unfilled):
+            lengths = np.diff(offsets)
+            lengths[unfilled] = len(self._default)
+            fill = np.concatenate([self._default] * len(unfilled))
+            values = np.insert(values, np.repeat(offsets[unfilled], len(self._default)), fill, axis=0)
+            offsets = offsets_of(lengths)
+        return Jagged(values, offsets)
+
+
+@dataclass(frozen=True, repr=False)
+class NumberSpec(ArraySpec):
+    shape: tuple[int | None, ...] = ()
+    dtype: DType = ""
+    kind: ClassVar[Kind] = Kind.INT64
+    may_stack = True
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape)
+        name = dtype_name(self.dtype or type(self).dtype)
+        self._set("dtype", name)
+        super().__post_init__()
+        floats = ("float16", "bfloat16", "float32", "float64")
+        if name not in floats and (self.kind == Kind.FLOAT or "float" in name or "complex" in name):
+            raise ValueError(f"{type(self).__name__} cannot give {self.dtype}. Convert in a transform instead.")
+
+    def decoder(self, name: str, others: Mapping[str, Any], plan: ImagePlan | None = None) -> Decoder:
+        return NumbersDecoder(self, name, self.kind)
+
+    def as_stored_kind(self, array: Array) -> Array:
+        if self.kind == Kind.FLOAT:
+            return as_float32(array, "any")
+        return array.view(np.int64) if array.dtype == np.uint64 and self.dtype == "uint64" else as_int64(array)
+
+    def stored_values(self, value: Any, record: dict[Key, Any]) -> Values:
+        array = as_array(value)
+        check_shape(array.shape, self.shape)
+        return self.as_stored_kind(array).ravel()
+
+    @property
+    def plain_kind(self) -> Kind | None:
+        return None if self.sequence else self.kind
+
+
+@dataclass(frozen=True, repr=False)
+class Int64(NumberSpec):
+    """An int64 list as a tensor.
+
+    Args:
+        shape: Of one sample. One `None` is a variable length.
+        dtype: A torch dtype, a NumPy dtype or a name. A narrower one raises on overflow, and uint64 reads the same
+            bits.
+        key: The stored name, if it differs from the sample's. A list of names stacks those features.
+        default: The value where the feature is absent or has no kind. Use `[]` for a variable length.
+        sequence: Whether it is a SequenceExample's feature list. Its steps then come first in the shape.
+        pad_value: Fills the shorter samples of a batch.
+        max_length: Cuts or pads each sample of a batch to exactly this length.
+        ragged: How variable lengths batch: "pad" gives `Padded`, and "offsets" gives `Ragged`.
+
+    Example:
+        >>> features = {"label": rio.Int64(), "ids": rio.Int64((None,), "int32", max_length=512)}
+    """
+
+    dtype: DType = "int64"
+
+
+@dataclass(frozen=True, repr=False)
+class Float(NumberSpec):
+    """A float list as a tensor.
+
+    Args:
+        shape: Of one sample. One `None` is a variable length.
+        dtype: A floating-point torch dtype, NumPy dtype or name. A narrower one raises on overflow.
+        key: The stored name, if it differs from the sample's. A list of names stacks those features.
+        default: As in `Int64`.
+        sequence: As in `Int64`.
+        pad_value: As in `Int64`.
+        max_length: As in `Int64`.
+        ragged: As in `Int64`.
+
+    Example:
+        >>> features = {"pixels": rio.Float((28, 28)), "dense": rio.Float(key=["I1", "I2"], default=0)}
+    """
+
+    dtype: DType = "float32"
+    kind = Kind.FLOAT
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class WordSpec(ArraySpec):
+    shape: tuple[int | None, ...] = ()
+    dtype: ClassVar[str] = "int64"
+    may_stack = True
+    words: Words = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self._set_shape(self.shape)
+        super().__post_init__()
+
+    def decoder(self, name: str, others: Mapping[str, Any], plan: ImagePlan | None = None) -> Decoder:
+        return NumbersDecoder(self, name, Kind.BYTES, self.words)
+
+    def stored_values(self, value: Any, record: dict[Key, Any]) -> Values:
+        return stored_strings(value, self.shape)
+
+    @property
+    def plain_kind(self) -> Kind | None:
+        return None if self.sequence else Kind.BYTES
+
+
+def _bucket_count(name: str, count: int) -> int:
+    if not 1 <= operator.index(count) < 2**62:
+        raise ValueError(f"{name} must be from 1 to 2**62; got {count}.")
+    return int(count)
+
+
+@dataclass(frozen=True, repr=False)
+class Hashed(WordSpec):
+    """Strings as int64 buckets, equal to `tf.strings.to_hash_bucket_fast`.
+
+    Args:
+        buckets: How many there are.
+        key: The stored name, or a list of them to stack.
+        shape: `(None,)` for any number of strings.
+        default: Where the feature is absent: a string, which is hashed, or a number.
+        sequence: As in `Int64`.
+        pad_value: As in `Int64`.
+        max_length: As in `Int64`.
+        ragged: As in `Int64`.
+
+    Example:
+        >>> features = {"sparse": rio.Hashed(1_000_000, key=[f"C{n}" for n in range(1, 27)], default="")}
+    """
+
+    buckets: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("words", Words(_bucket_count("buckets", self.buckets)))
+
+
+@dataclass(frozen=True, repr=False)
+class Lookup(WordSpec):
+    """Strings as their places in a vocabulary, equal to `tf.lookup.StaticVocabularyTable`.
+
+    Words are told apart by their 64-bit hashes.
+
+    Args:
+        vocabulary: A list of words, or a UTF-8 file with one on each line.
+        oov_buckets: Other words are hashed into this many numbers, which follow the vocabulary's.
+        key: As in `Hashed`.
+        shape: As in `Hashed`.
+        default: Where the feature is absent: a word, which is looked up, or a number.
+        sequence: As in `Int64`.
+        pad_value: As in `Int64`.
+        max_length: As in `Int64`.
+        ragged: As in `Int64`.
+
+    Example:
+        >>> features = {"country": rio.Lookup(["de", "fr"]), "query": rio.Lookup("words.txt", 100, shape=(None,))}
+    """
+
+    vocabulary: Iterable[str | bytes] | str | os.PathLike[str] = dataclasses.field(compare=False)
+    oov_buckets: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.vocabulary, Iterator):  # a copy of the spec reads it again
+            self._set("vocabulary", list(self.vocabulary))
+        self._set("words", vocabulary_of(self.vocabulary, _bucket_count("oov_buckets", self.oov_buckets)))
