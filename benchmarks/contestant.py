@@ -24,17 +24,13 @@ def ours(files, workload, variant):
     import torchrec_io as rio
 
     kind = kind_of(workload)
-    workers = {"batch_size": batch_of(workload), "num_workers": CORES, "persistent_workers": True}
+    workers = {"batch_size": batch_of(workload), "num_workers": CORES}
     if variant == "map-style":
         dataset = rio.RecordDataset(files, features(workload), transform=transform(workload))
         return endless(DataLoader(samples_of(dataset, workload), shuffle=True, **workers))
 
     def stream_of(files):
-        options = {
-            "shuffle": True,
-            "batch_size": batch_of(workload),
-            "order": "block" if variant == "block" else "auto",
-        }
+        options = {"shuffle": True, "order": "block" if variant == "block" else "auto"}
         return rio.IterableRecordDataset(files, features(workload), transform=transform(workload), **options)
 
     if workload.endswith("mixed"):
@@ -42,7 +38,9 @@ def ours(files, workload, variant):
     else:
         stream = samples_of(stream_of(files), workload)
     if variant == "iterable":
-        return endless(DataLoader(stream, **workers), stream.set_epoch)
+        return endless(DataLoader(stream, **workers))
+    if variant == "no-workers":
+        return endless(DataLoader(stream, batch_of(workload)))
     return endless(rio.RecordLoader(stream, batch_of(workload)))
 
 

@@ -9,7 +9,7 @@ from support import ROOT
 PACKAGE = "torchrec_io"
 LAYERS = [
     ["__main__"],
-    ["cli", "lightning"],
+    ["cli", "lightning", "lightning_callback"],
     ["pytorch"],
     ["converters", "export", "inspection", "tfds"],
     ["writing"],

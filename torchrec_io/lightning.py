@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from .features.spec_text import with_specs_parsed
 from .features.specs import Valid
+from .lightning_callback import restore, saved
 from .order.shares import Placement
-from .order.state import StateError
 from .pytorch.datasets.iterable import IterableRecordDataset
 from .pytorch.datasets.map_style import RecordDataset
 from .pytorch.loader.record_loader import RecordLoader
@@ -49,8 +49,8 @@ def _parts_of(data: Any) -> list[Any]:
 class RecordDataModule(LightningDataModule):
     """Train, validation, test and predict loaders from one configuration.
 
-    Evaluation gives every rank the same steps and adds the feature "valid", which is False for the few records that
-    only fill a slot. Ranks come from the trainer's strategy.
+    Evaluation gives each record once, in equal steps. It adds the feature "valid", which is False only where a record
+    stands in for a damaged one, or where no batch can be split. Ranks come from the trainer's strategy.
 
     Args:
         train: Paths, which are then shuffled; any stream, which keeps its settings; or a function that returns either.
@@ -131,7 +131,7 @@ class RecordDataModule(LightningDataModule):
     def _open(self, split: str, paths: Any) -> Stream:
         options: dict[str, Any] = {"shuffle": True, **self._stream_options}
         if split != "train":
-            options |= {"shuffle": False, "transform": None, "remainder": "pad"}
+            options |= {"shuffle": False, "transform": None, "remainder": "auto"}
         return IterableRecordDataset(paths, self._features[split], **options)
 
     def _placement(self) -> Placement | None:
@@ -147,19 +147,12 @@ class RecordDataModule(LightningDataModule):
         stream = self._open(split, data) if _is_paths(data) else data
         if not isinstance(stream, Stream):
             raise TypeError(f"The {split} data must be paths or a stream; got a {type(stream).__name__}.")
-        stream = stream._variant(lambda processing: self._adapted(processing, split), self._placement())
+        stream = stream._variant(
+            lambda processing: self._adapted(processing, split), self._placement(), split != "train"
+        )
         core = core_of(stream)
         if split == "train" and not _is_paths(data) and not any(source.options.shuffle for source in core.plan.sources):
             warnings.warn("The training stream is not shuffled. Pass shuffle=True to it.", stacklevel=2)
-        lacks_valid = (
-            not all(processing.gives_valid() for processing in core.processings) and core.plan.remainder == "pad"
-        )
-        if split != "train" and lacks_valid and self.trainer and core.ranks.placement().world_size > 1:
-            warnings.warn(
-                "These batches have no 'valid', so a few records may count twice. Give a dict of features, and name "
-                "'valid' in as_tuple if you use that.",
-                stacklevel=2,
-            )
         return stream
 
     def _adapted(self, processing: Processing, split: str) -> Processing:
@@ -205,15 +198,8 @@ class RecordDataModule(LightningDataModule):
         self._train_loader = RecordLoader(stream, self.batch_size, **self._loader_options)
         # Lightning restores loaders too, but not one that `estimated_stepping_batches` made early.
         loaded, self._loaded = self._loaded, None
-        if loaded and loaded["mid_epoch"] and loaded["global_batch_size"] != self._global_batch_size():
-            raise StateError(
-                f"This checkpoint is from the middle of an epoch with {loaded['global_batch_size']} "
-                "records a step, and "
-                f"this run has {self._global_batch_size()}. Lightning would miscount the rest of the epoch. Keep "
-                "batch_size times the number of devices the same, or resume from the end of an epoch."
-            )
         if loaded:
-            self._train_loader.load_state_dict(loaded["loader"])
+            restore(self._train_loader, loaded)
         return self._train_loader
 
     def val_dataloader(self) -> RecordLoader | dict[str, RecordLoader] | list[RecordLoader]:
@@ -225,19 +211,10 @@ class RecordDataModule(LightningDataModule):
     def predict_dataloader(self) -> RecordLoader | dict[str, RecordLoader]:
         return self._evaluation_loaders("predict")
 
-    def _global_batch_size(self) -> int:
-        assert self._train_loader is not None
-        return self.batch_size * core_of(self._train_loader.stream).ranks.placement().world_size
-
     def state_dict(self) -> dict[str, Any]:
         if self._train_loader is None or self.trainer is None:
             return dict(self._loaded or {})
-        batches = self.trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        return {
-            "loader": self._train_loader.state_dict(),
-            "global_batch_size": self._global_batch_size(),
-            "mid_epoch": 0 < batches < self.trainer.num_training_batches,
-        }
+        return saved(self._train_loader, self.trainer)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._loaded = state_dict

@@ -44,7 +44,7 @@ FORMATS = [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("mxn
 FORMATS += [("chunked", compression) for compression in (None, "snappy", "gzip")]
 RECORDS = [{"a": number, "text": b"\x0a\x23\xd7\xce" * number} for number in range(4)]
 RECIPES = [recipe_of(v2.RandomResizedCrop(side)) for side in (1, 9, 40, 130)] + [recipe_of(every_operation("tensor"))]
-ORDER, IDENTITY = Order(5000, 1, True, "pad"), SourceIdentity("data", False, False, {"records": ["digest"]})
+ORDER, IDENTITY = Order(5000, 1, True, "pad"), SourceIdentity("data", False, False, False, {"records": ["digest"]})
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch.distributed as dist
 from support import ID_VALID, valid_ids
-from torch.utils.data import DataLoader
+from torch.utils.data import ChainDataset, DataLoader
 
 import torchrec_io as rio
 
@@ -22,7 +22,7 @@ def gathered(loader):
 
 if __name__ == "__main__":
     streams = {
-        name: rio.IterableRecordDataset(f"{sys.argv[1]}/{name}", ID_VALID, shuffle=True, batch_size=4)
+        name: rio.IterableRecordDataset(f"{sys.argv[1]}/{name}", ID_VALID, shuffle=True)
         for name in ("one", "three", "uneven")
     }
     dist.init_process_group("gloo")
@@ -30,12 +30,10 @@ if __name__ == "__main__":
     rank = dist.get_rank()
     paired = rio.IterableRecordDataset(f"{sys.argv[1]}/uneven", ID_VALID, shuffle=True, rank=rank % 2, world_size=2)
     results["paired"] = gathered(rio.RecordLoader(paired, 4))
+    streams["uneven"].set_epoch(0)
     with mock.patch.dict("os.environ", RANK="0", WORLD_SIZE="1"):  # only the process group knows
-        results["spawned"] = gathered(
-            DataLoader(
-                streams["uneven"], 4, num_workers=int(rank == 1), multiprocessing_context="spawn" if rank == 1 else None
-            )
-        )
+        workers = {"num_workers": 1, "multiprocessing_context": "spawn"} if rank == 1 else {}
+        results["spawned"] = gathered(DataLoader(ChainDataset([streams["uneven"]]), 4, **workers))
     if rank == 0:
         print(json.dumps(results))
     dist.destroy_process_group()

@@ -7,7 +7,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.utils import gather_object
 from support import ID, ids
-from torch.utils.data import DataLoader
+from torch.utils.data import ChainDataset, DataLoader
 from transformers import Trainer, TrainingArguments
 
 import torchrec_io as rio
@@ -18,7 +18,10 @@ for dispatch in (True, False):
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch))
     whole = rio.IterableRecordDataset(source, ID, shuffle=True, rank=0, world_size=1)
     results[f"prepared, dispatch {dispatch}"] = gather_object(ids(accelerator.prepare(DataLoader(whole, 4))))
-    twice = accelerator.prepare(rio.RecordLoader(rio.IterableRecordDataset(source, ID), 4))
+    for kind in (DataLoader, rio.RecordLoader):
+        own = accelerator.prepare(kind(rio.IterableRecordDataset(source, ID, shuffle=True), 4))
+        results[f"{kind.__name__}, dispatch {dispatch}"] = gather_object(ids(own))
+    twice = accelerator.prepare(DataLoader(ChainDataset([rio.IterableRecordDataset(source, ID)]), 4))
     if accelerator.is_main_process:  # under dispatch it reads alone, and the other rank would wait for it
         try:
             next(iter(twice))
@@ -54,5 +57,7 @@ def trained():
 
 dataset = rio.RecordDataset(source, ID | {"tokens": rio.Int64((None,))})
 results["trainer"] = trained()
+dataset = rio.IterableRecordDataset(source, dataset.features, shuffle=True)
+results["trainer with a stream"] = trained()
 if accelerator.is_main_process:
     print("RESULTS", json.dumps(results))

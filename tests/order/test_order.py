@@ -35,7 +35,7 @@ def test_each_record_once_through_any_changes_of_world_size(seed):
         for stretch in range(stretches := rng.randrange(1, 5)):
             world = rng.choice([1, 2, 3, rng.randrange(1, 65)])
             ranks = [slots_of(order, 3, history, Placement(rank, world)) for rank in range(world)]
-            assert len(set(map(len, ranks))) <= (2 if order.remainder == "exact" else 1)
+            assert len(set(map(len, ranks))) <= (2 if order.remainder in ("exact", "auto") else 1)
             assert sum(not valid for slots in ranks for _, valid in slots) < (world if order.remainder == "pad" else 1)
             taken = len(ranks[0]) if stretch == stretches - 1 else rng.randrange(len(ranks[0]) + 1)
             seen += [index for slots in ranks for index, valid in slots[:taken] if valid]

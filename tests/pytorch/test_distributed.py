@@ -4,8 +4,10 @@ import json
 import runpy
 import shutil
 
+import numpy as np
+import pytest
 import torch
-from support import ROOT, torchrun, write, write_numbered
+from support import ROOT, encode_image, torchrun, write, write_numbered
 from tfds_support import make_folder, tensor
 
 JOBS = ROOT / "tests" / "jobs"
@@ -79,7 +81,33 @@ def test_no_rank_runs_dry(tmp_path):
 def test_accelerate_and_trainer_recipes(tmp_path):
     write(tmp_path / "data", [{"id": number, "tokens": [1] * (3 if number % 9 else 5)} for number in range(64)])
     results = json.loads(torchrun(2, JOBS / "hugging_face.py", tmp_path).stdout.partition("RESULTS")[2].splitlines()[0])
-    for recipe in ("prepared, dispatch True", "prepared, dispatch False", "unprepared", "trainer"):
+    prepared = [
+        f"{way}, dispatch {dispatch}"
+        for way in ("prepared", "DataLoader", "RecordLoader")
+        for dispatch in (True, False)
+    ]
+    for recipe in (*prepared, "unprepared", "trainer", "trainer with a stream"):
         assert sorted(results[recipe]) == list(range(64)), recipe
     for dispatch in (True, False):
         assert "rank=0, world_size=1" in results[f"error, dispatch {dispatch}"]
+
+
+def test_ranks_agree_or_the_job_stops(tmp_path):
+    write_numbered(tmp_path / "data", [40, 40], "plain")
+    outcomes = json.loads(torchrun(2, JOBS / "agreement.py", tmp_path / "data").stdout.splitlines()[-1])
+    differences = {"seed": "seed", "shuffle": "shuffle", "shard": "records", "own files": "data", "epoch": "epoch"}
+    differences |= {"lone pass": "epoch", "state": "position", "wrapped": "seed"}
+    for case, difference in differences.items():
+        assert f"The ranks differ in {difference}:" in outcomes.pop(case), case
+    assert outcomes == dict.fromkeys(["look", "ahead", "lone evaluation", "whole"], "")
+
+
+def test_scripts_like_the_usual_examples_validate_as_one_process_does(tmp_path):
+    images = [encode_image(np.full((8, 8, 3), 7 * number, np.uint8)) for number in range(33)]
+    write(tmp_path / "a", [{"image": image, "label": number % 3} for number, image in enumerate(images)])
+    figures = json.loads(
+        torchrun(2, JOBS / "usual_scripts.py", tmp_path / "a").stdout.partition("RESULTS")[2].splitlines()[0]
+    )
+    assert figures["plain"] == pytest.approx(figures["plain, one process"], rel=1e-5)
+    assert figures["lightning"] == pytest.approx(figures["lightning, one process"], rel=1e-5)
+    assert figures["data module"] == pytest.approx(figures["lightning, one process"], rel=1e-5)

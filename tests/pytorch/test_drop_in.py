@@ -1,6 +1,5 @@
 """A dataset in place of ImageFolder."""
 
-import itertools
 import warnings
 
 import numpy as np
@@ -155,26 +154,6 @@ def test_select_refuses_flags_that_are_integers(numbered, kind):
     assert len(dataset.select([0, 1, 2, 0])) == 4 and len(dataset.select([0, 1])) == 2
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("options", [{"shuffle": True}, {"transform": {"id": lambda number: number + torch.rand(())}}])
-def test_a_new_loader_that_replays_an_epoch_warns(numbered, options, workers):
-    stream = rio.IterableRecordDataset(numbered([8]), ID, **options)
-    next(iter(rio.RecordLoader(stream, 2)))
-    first = rio.RecordLoader(stream, 2, num_workers=workers)
-    list(itertools.islice(first, 3))
-    with pytest.warns(UserWarning, match="starting again at epoch 0"):
-        list(rio.RecordLoader(stream, 2))
-    chosen, resumed = rio.RecordLoader(stream, 2), rio.RecordLoader(stream, 2)
-    chosen.set_epoch(0)
-    resumed.load_state_dict(first.state_dict())
-    assert (len(ids(chosen)), len(ids(resumed))) == (8, 2)
-
-
-def test_new_loaders_of_a_stream_with_nothing_random_do_not_warn(numbered):
-    stream = rio.IterableRecordDataset(numbered([4]), ID, transform={"id": torch.neg})
-    assert ids(rio.RecordLoader(stream, 2)) == ids(rio.RecordLoader(stream, 2))
-
-
 def test_reprs(photos):
     stream = rio.IterableRecordDataset(photos, PHOTO, shuffle=True, seed=3, transform={"image": v2.CenterCrop(4)})
     text = repr(rio.RecordLoader(rio.mix([stream, stream.select([1])], [3, 1]), 4, num_threads=2))
@@ -235,12 +214,3 @@ def test_a_transform_that_returns_none_points_to_select(numbered, transform):
     with pytest.raises(rio.FeatureError, match=r"None for .*record [01].*select\(\)"):
         list(rio.RecordLoader(stream, 2))
     assert len(list(rio.RecordLoader(stream, 2, collate_fn=list))) == 2
-
-
-def test_a_rank_from_the_environment_alone_is_said_once(numbered, monkeypatch):
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    loader = rio.RecordLoader(rio.IterableRecordDataset(numbered([4]), ID), 2)
-    with pytest.warns(UserWarning, match="rank 1 of 2"):
-        assert len(ids(loader)) == 2
-    assert len(ids(loader)) == 2

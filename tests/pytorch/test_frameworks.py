@@ -1,14 +1,17 @@
 """Lightning and torchdata, in one process."""
 
+import pickle
 from itertools import islice
 
 import lightning
 import pytest
+import pytorch_lightning
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
-from support import ID, ROOT, ids, valid_ids, write
+from support import ID, ids, valid_ids
+from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torchrec_io as rio
@@ -65,13 +68,26 @@ def test_three_epochs_straight_equal_some_and_a_resume(numbered, tmp_path, worke
     assert fit(data(), tmp_path, f"step={step}.ckpt", max_epochs=3) == straight[step:]
 
 
-def test_a_plain_record_loader_resumes_under_lightning(numbered, tmp_path):
-    stream, options = (
-        rio.IterableRecordDataset(numbered([23]), ID, shuffle=True),
-        {"estimates_steps": False, "max_epochs": 2, "limit_val_batches": 0},
-    )
-    straight = fit(rio.RecordLoader(stream, 4), tmp_path, saving={"every_n_train_steps": 4}, **options)
-    assert fit(rio.RecordLoader(stream, 4), tmp_path, "step=8.ckpt", **options) == straight[8:]
+@pytest.mark.parametrize("kind", [rio.RecordLoader, DataLoader])
+@pytest.mark.parametrize("estimates_steps", [False, True])
+@pytest.mark.parametrize(
+    ("step", "saving"), [(6, {}), (8, {"every_n_train_steps": 2}), (6, {"every_n_train_steps": 2})]
+)
+def test_either_loader_resumes_under_plain_lightning(numbered, tmp_path, kind, estimates_steps, step, saving):
+    source, options = numbered([23]), {"estimates_steps": estimates_steps, "max_epochs": 3, "limit_val_batches": 0}
+
+    def loader(kind=kind):
+        return kind(rio.IterableRecordDataset(source, ID, shuffle=True), 4)
+
+    straight, reference = fit(loader(), tmp_path, saving=saving, **options), loader(rio.RecordLoader)
+    assert straight == [batch["id"].tolist() for _ in range(3) for batch in reference]
+    assert fit(loader(), tmp_path, f"step={step}.ckpt", **options) == straight[step:]
+
+
+def test_both_of_lightnings_packages_get_a_callback_that_pickles():
+    for package in (lightning.pytorch, pytorch_lightning):
+        callbacks = pickle.loads(pickle.dumps(package.Trainer(enable_checkpointing=False, **QUIET).callbacks))
+        assert [isinstance(callback, package.Callback) for callback in callbacks] == [True]
 
 
 def test_limit_train_batches_starts_each_epoch_anew(numbered, tmp_path):
@@ -142,7 +158,7 @@ def test_stateful_dataloader_resumes_without_replaying(numbered, tmp_path, worke
         return sample
 
     def make(transform=None):
-        stream = rio.IterableRecordDataset(source, ID, shuffle=True, batch_size=4, transform=transform)
+        stream = rio.IterableRecordDataset(source, ID, shuffle=True, transform=transform)
         return StatefulDataLoader(stream, 4, num_workers=workers)
 
     first, second = make(), make(noting)
@@ -195,10 +211,10 @@ def test_the_trainer_decides_the_ranks(numbered, monkeypatch):
     assert model.evaluated == list(range(6))
 
 
-@pytest.mark.parametrize("as_module", [True, False])
-def test_overfit_batches_keeps_its_batches(numbered, tmp_path, as_module):
+@pytest.mark.parametrize("kind", [RecordDataModule, rio.RecordLoader, DataLoader])
+def test_overfit_batches_keeps_its_batches(numbered, tmp_path, kind):
     stream = rio.IterableRecordDataset(numbered([40]), ID, shuffle=True)
-    data = RecordDataModule(stream, batch_size=4) if as_module else rio.RecordLoader(stream, 4)
+    data = kind(stream, batch_size=4)
     model = Recorder(estimates_steps=False)
     model.validation_step = None
     lightning.Trainer(max_epochs=3, overfit_batches=2, enable_checkpointing=False, **QUIET).fit(model, data)
@@ -208,9 +224,9 @@ def test_overfit_batches_keeps_its_batches(numbered, tmp_path, as_module):
 def test_valid_survives_a_new_sample_and_can_be_in_a_tuple(numbered):
     options = {"features": ID, "stream_options": {"rank": 1, "world_size": 2}}
     rebuilt = RecordDataModule(val=numbered([3]), eval_transform=lambda sample: {"x": sample["id"]}, **options)
-    assert [batch["valid"].tolist() for batch in rebuilt.val_dataloader()] == [[True, False]]
-    [(_, valid)] = RecordDataModule(val=numbered([3]), as_tuple=("id", "valid"), **options).val_dataloader()
-    assert valid.tolist() == [True, False]
+    assert [batch["valid"].tolist() for batch in rebuilt.val_dataloader()] == [[True]]
+    unsplittable = RecordDataModule(val=numbered([3]), as_tuple=("id", "valid"), batch_size=1, **options)
+    assert [valid.item() for _, valid in unsplittable.val_dataloader()] == [True, False]
 
 
 def resumed_in_epoch_two(source):
@@ -231,20 +247,14 @@ def test_fabric_keeps_a_loaded_position(numbered):
 
 
 @pytest.mark.parametrize("dispatch", [True, False])
-def test_accelerate_may_not_drop_a_loaded_position(numbered, dispatch):
-    loader, _ = resumed_in_epoch_two(numbered([32]))
+def test_accelerate_keeps_a_loaded_position_and_places_batches(numbered, dispatch, monkeypatch):
+    loader, expected = resumed_in_epoch_two(numbered([32]))
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch))
-    with pytest.raises(rio.RecordError, match="out of prepare"):
-        list(accelerator.prepare(loader))
-    assert len(ids(accelerator.prepare(rio.RecordLoader(rio.IterableRecordDataset(numbered([8]), ID), 4)))) == 8
-
-
-def test_the_documented_validation_step_takes_a_batch_of_padding(tmp_path):
-    section = (ROOT / "docs/lightning.md").read_text().partition("def validation_step")[2].partition("```")[0]
-    methods = {}
-    exec(f"def validation_step{section}", {"torch": torch}, methods)
-    model = type("Model", (lightning.LightningModule,), {**methods, "forward": lambda self, image: image})()
-    path = write(tmp_path / "a", [{"image": [0.0, 0.0], "label": 1}] * 3)
-    options = {"features": {"image": "Float((2,))", "label": "Int64()"}, "stream_options": {"rank": 1, "world_size": 2}}
-    [logged] = lightning.Trainer(**QUIET).validate(model, RecordDataModule(val=path, batch_size=1, **options))
-    assert logged["count"] == 1 and logged["val_loss"] == pytest.approx(0.693, abs=1e-3)
+    prepared = accelerator.prepare(loader)
+    assert ids(prepared) + ids(prepared) == expected
+    monkeypatch.setattr(Accelerator, "device", torch.device("meta"))
+    stock = accelerator.prepare(DataLoader(rio.IterableRecordDataset(numbered([8]), ID), 4))
+    assert [batch["id"].is_meta for batch in skip_first_batches(stock, 1)] == [True]
+    accelerator.dataloader_config.split_batches = True
+    with pytest.raises(ValueError, match="split_batches"):
+        accelerator.prepare(DataLoader(stock.dataset, 4))

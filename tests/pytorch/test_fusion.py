@@ -105,16 +105,20 @@ def by_label(batches):
 
 
 @pytest.mark.parametrize("name", ["randaugment", "timm", "multicrop"])
-@pytest.mark.filterwarnings("ignore:Epoch 0")
 def test_results_do_not_depend_on_threads_workers_or_a_resume(photos, name):
     output, transform = RECIPES[name]
     stream = stream_of(photos, transform, output, shuffle=True, batch_size=5).select(slice(40))
     expected = by_label(rio.RecordLoader(stream, 40, num_threads=0))
     assert len({views[0] for views in expected.values()}) == 40
-    assert by_label(rio.RecordLoader(stream, 3, num_threads=4)) == expected
-    assert by_label(rio.RecordLoader(stream, 7, num_workers=2)) == expected
-    assert by_label(DataLoader(stream, 5, num_workers=2)) == expected
-    assert by_label(map(default_collate, zip(stream, strict=True))) == expected
+    for batches in (
+        rio.RecordLoader(stream, 3, num_threads=4),
+        rio.RecordLoader(stream, 7, num_workers=2),
+        DataLoader(stream, 5, num_workers=2),
+        map(default_collate, zip(stream, strict=True)),
+    ):
+        stream.set_epoch(0)
+        assert by_label(batches) == expected
+    stream.set_epoch(0)
     copy = pickle.loads(pickle.dumps(stream_of(photos, transform, output).select(slice(40))))
     assert by_label(rio.RecordLoader(copy, 9)) == expected
     first, second = rio.RecordLoader(stream, 6), rio.RecordLoader(stream, 4)

@@ -132,4 +132,5 @@ def test_sources_with_transforms_of_their_own_mix(numbered):
     mixed = rio.mix(streams, [1, 1, 1], epoch_size=60)
     seen = ids(rio.RecordLoader(mixed, 5))
     assert set(seen) == {scale * number for scale in (1, 10, -1) for number in (1, 2, 3, 4)}
+    mixed.set_epoch(0)
     assert ids(DataLoader(mixed, 5)) == seen

@@ -4,7 +4,6 @@ import gc
 import queue
 import threading
 import time
-import warnings
 from itertools import islice, takewhile
 
 import numpy as np
@@ -62,33 +61,6 @@ def test_peek_past_a_finished_epoch_and_at_nothing(numbered):
     assert list(loader) == [] and ids(loader)[:5] == looked
     with pytest.raises(ValueError, match="no batch"):
         loader_of(numbered([3]), {"drop_last": True}).peek()
-
-
-def test_a_look_warns_with_several_ranks_or_a_loaded_state(numbered):
-    source = numbered([40])
-    ranked, resumed = loader_of(source, rank=0, world_size=2), loader_of(source)
-    next(iter(ranked))
-    with pytest.warns(UserWarning, match=r"other ranks.*peek\(\)") as caught:
-        list(ranked)
-    assert caught[0].filename == __file__
-    for choose_epoch in (False, True):
-        resumed.load_state_dict(loader_of(source).state_dict())
-        next(iter(resumed))
-        if choose_epoch:
-            resumed.set_epoch(0)
-        with pytest.warns(UserWarning, match=r"load_state_dict.*peek\(\)"):
-            list(resumed)
-
-
-def test_harmless_short_passes_do_not_warn(numbered):
-    source = numbered([40])
-    alone, ranked = loader_of(source), loader_of(source, rank=0, world_size=2)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        next(iter(alone))
-        next(iter(ranked))
-        ranked.set_epoch(0)
-        assert (len(ids(alone)), len(ids(islice(ranked, 2))), len(ids(ranked))) == (40, 10, 20)
 
 
 @pytest.mark.parametrize("saver", [0, 1])

@@ -13,6 +13,7 @@ import pytest
 import torch
 from support import ID, ID_VALID, KINDS, id_frames, ids, run, through_json, valid_ids
 from torch.utils.data import DataLoader, DistributedSampler
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torchrec_io as rio
 
@@ -29,7 +30,6 @@ def listed(batches):
     return [batch["id"].tolist() for batch in batches]
 
 
-@pytest.mark.filterwarnings("ignore:Several workers")
 @pytest.mark.parametrize("workers", [0, 1, 4, 16])
 @pytest.mark.parametrize("sizes", [[10], [3, 3, 4]])
 def test_workers_do_not_repeat_records(numbered, sizes, workers):
@@ -42,12 +42,13 @@ def test_persistent_workers_under_each_start_method(numbered, context):
         numbered([7, 0, 16], "gzip"),
         {"num_workers": 2, "multiprocessing_context": context, "persistent_workers": True},
     )
-    stream, reference = stream_of(source, batch_size=4), loader_of(source)
+    stream, reference = stream_of(source, transform={"id": abs}), loader_of(source)
     stock, ours = DataLoader(stream, 4, **options), loader_of(source, loader=options | {"num_workers": 1})
-    for epoch in range(2):
-        stream.set_epoch(epoch)
+    for _ in range(2):
         assert listed(stock) == listed(ours) == listed(reference)
-    assert ids(DataLoader(rio.RecordDataset(source, ID), 5, **options | {"num_workers": 1})) == list(range(23))
+    assert ids(
+        DataLoader(rio.RecordDataset(source, ID, transform={"id": abs}), 5, **options | {"num_workers": 1})
+    ) == list(range(23))
 
 
 @pytest.mark.parametrize("seed", range(28))
@@ -78,8 +79,9 @@ def test_the_promises_hold_for_any_shards_ranks_and_workers(numbered, seed):
     assert all(len(batch["id"]) == batch_size for batches in ranks for batch in batches[:-1])
 
     rank, workers = rng.randrange(world), rng.randrange(9)
-    stream = stream_of(source, batch_size=batch_size, rank=rank, world_size=world, **options)
+    stream = stream_of(source, rank=rank, world_size=world, **options)
     assert listed(DataLoader(stream, batch_size, num_workers=workers)) == listed(ranks[rank])
+    stream.set_epoch(0)
     assert listed(rio.RecordLoader(stream, batch_size, num_workers=workers // 3)) == listed(ranks[rank])
 
     steps, before = rng.randrange(len(ranks[-1]) + 1), loaders(world, batch_size)
@@ -103,14 +105,11 @@ def test_steps_hold_the_same_records_at_any_world_size(numbered):
     assert steps(1) == steps(3) == steps(4)
 
 
-def test_len_is_true_only_for_a_stream_that_knows_the_batch_size(numbered):
-    source = numbered([1040])
-    aware = DataLoader(stream_of(source, batch_size=64), 64, num_workers=4)
-    assert len(aware) == len(listed(aware)) == 17
-    with pytest.warns(UserWarning, match="batch_size="):
-        len(DataLoader(stream_of(source), 64, num_workers=4))
-    dropping = loader_of(source, 64, {"drop_last": True})
-    assert len(dropping) == len(listed(dropping)) == 16
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader, rio.RecordLoader])
+@pytest.mark.parametrize(("drop_last", "count"), [(False, 17), (True, 16)])
+def test_len_is_true(numbered, kind, drop_last, count):
+    loader = kind(stream_of(numbered([1040])), 64, num_workers=2, drop_last=drop_last)
+    assert len(loader) == len(listed(loader)) == count
 
 
 def test_each_pass_is_a_new_epoch_unless_one_is_set(numbered):
@@ -125,13 +124,6 @@ def test_each_pass_is_a_new_epoch_unless_one_is_set(numbered):
     next(iter(loader))
     loader.set_epoch(0)
     assert ids(loader) == first
-
-
-def test_a_stream_warns_when_a_shuffled_epoch_starts_twice(numbered):
-    stream = stream_of(numbered([5]))
-    first = ids(stream)
-    with pytest.warns(UserWarning, match="set_epoch"):
-        assert ids(stream) == first
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -348,6 +340,10 @@ def test_ranks_come_from_the_environment_late(numbered, monkeypatch):
     stream = stream_of(source, shuffle=False)
     monkeypatch.setenv("WORLD_SIZE", "3")
     monkeypatch.setenv("RANK", "1")
+    with pytest.raises(ValueError, match=r"no LOCAL_RANK.*rank=0, world_size=1.*rank=1, world_size=3"):
+        ids(stream)
+    assert ids(stream_of(source, shuffle=False, rank=1, world_size=3)) == [1, 4, 7]
+    monkeypatch.setenv("LOCAL_RANK", "1")
     assert (ids(stream), len(stream), stream.num_records) == ([1, 4, 7], 3, 9)
     assert len(stream_of(source, rank=0, world_size=1)) == 9
     dataset = rio.RecordDataset(source, ID)
@@ -364,7 +360,9 @@ def test_loader_arguments(numbered):
     assert next(iter(loader_of(source, loader={"device": "meta"})))["id"].is_meta
     ours = loader_of(source, loader={"batch_transform": lambda batch: {"id": batch["id"] * 2}})
     assert isinstance(ours, DataLoader)
-    assert listed(DataLoader(ours.dataset, ours.batch_size, collate_fn=ours.collate_fn, num_workers=2)) == listed(ours)
+    rebuilt = listed(DataLoader(ours.dataset, ours.batch_size, collate_fn=ours.collate_fn, num_workers=2))
+    ours.set_epoch(0)
+    assert rebuilt == listed(ours)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -127,16 +127,17 @@ def test_streams_without_workers_hold_no_descriptor_or_shared_memory(tmp_path, n
     assert ids(DataLoader(rio.RecordDataset(numbered([1]), ID), num_workers=1)) == [0]
     gc.collect()
     assert all(now < then + 3 for now, then in zip(held_by_this_process(), before, strict=True))
-    assert all(state._shared is None for stream in streams for state in stream._epoch_states())
+    assert all(stream._core.link._shared is None for stream in streams)
 
 
 @pytest.mark.parametrize("had_workers", [False, True])
 def test_forked_ranks_do_not_share_an_epoch(numbered, had_workers):
     stream, fork = rio.IterableRecordDataset(numbered([30]), ID, shuffle=True), multiprocessing.get_context("fork")
-    first = ids(DataLoader(stream, num_workers=int(had_workers)))
+    first = ids(DataLoader(Wrapper(stream), num_workers=int(had_workers)))
+    stream.set_epoch(0)
 
     def rank():
-        loader = DataLoader(stream, num_workers=1, persistent_workers=True)
+        loader = DataLoader(Wrapper(stream), num_workers=1, persistent_workers=True)
         epochs = [stream.set_epoch(epoch) or ids(loader) for epoch in (0, 5)]
         assert epochs[0] == first != epochs[1]
 
@@ -156,12 +157,11 @@ class Wrapper(IterableDataset):
 
 def test_set_epoch_reaches_a_stream_inside_another_dataset(numbered):
     stream = rio.IterableRecordDataset(numbered([30]), ID, shuffle=True)
-    loader, reference = (
-        DataLoader(Wrapper(stream), 4, num_workers=1, persistent_workers=True),
-        rio.RecordLoader(stream, 4),
-    )
-    for epoch in (0, 3):
+    loader = DataLoader(Wrapper(stream), 4, num_workers=1, persistent_workers=True)
+    reference = rio.RecordLoader(stream.select(slice(None)), 4)
+    for epoch in (0, 3, 1):
         stream.set_epoch(epoch)
+        reference.set_epoch(epoch)
         assert ids(loader) == ids(reference)
 
 

@@ -9,7 +9,7 @@ import fsspec.config
 import pytest
 from object_store import FAULTS, Proxy, s3_client, s3_server, storage_options
 from support import ID, KINDS, ids, run, write
-from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torchrec_io as rio
 from torchrec_io.cli.main import main
@@ -84,10 +84,8 @@ def test_any_fsspec_store():
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_make_their_own_clients(bucket, numbered, context):
     bucket.upload(numbered([9, 14]))
-    stream = bucket.stream(shuffle=True, batch_size=4)
-    assert ids(rio.RecordLoader(stream, 4)) == ids(
-        DataLoader(stream, 4, num_workers=2, multiprocessing_context=context)
-    )
+    loader = StatefulDataLoader(bucket.stream(shuffle=True), 4, num_workers=2, multiprocessing_context=context)
+    assert ids(loader) == ids(rio.RecordLoader(bucket.stream(shuffle=True), 4))
 
 
 @pytest.mark.parametrize("scheme", ["s3", "http"])

@@ -40,6 +40,7 @@ class RowSchema(Schema):
         self._schemas = {path: SpecSchema({path: spec}, {}) for path, spec in format.specs.items()}
         self._recyclers = {path: Recycler() for path in (*format.specs, POSITIONS, SEGMENTS)}
         dtypes = {path: spec.dtype for path, spec in format.specs.items()} | {POSITIONS: "int64", SEGMENTS: "int64"}
+        self.is_native = bool(_native.records)
         self.rules = Rules(dict.fromkeys(wanted, Rule()))
         self.forms = {path: f"{dtype} of shape {(format.width,)}" for path, dtype in dtypes.items()}
         self.footprint = Footprint(format.width * sum(numpy_dtype(dtype).itemsize for dtype in dtypes.values()))

@@ -73,6 +73,7 @@ class StepSchema(Schema):
         wholes = [(own.footprint, whole_bytes.get(path, 0)) for path, own in self._schemas.items()]
         copies = (Footprint(one.bytes_for(2 * size) - one.fixed_bytes) for one, size in wholes)
         self.footprint = Footprint.of_all([*scaled, repeats, *copies])
+        self.is_native = all(own.is_native for own in self._schemas.values())
         self.is_random = is_drawn or any(own.is_random for own in self._schemas.values())
 
     def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:

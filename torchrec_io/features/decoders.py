@@ -56,6 +56,7 @@ class Decoder:
     footprint = Footprint(inflates=True)
     form: str | None = None  # what its values are, where that is known before they are decoded
     is_random = needs_payloads = False
+    is_native = False  # it runs no Python for each record, so threads share its work well
     annotates: Any = ""  # as a Spec's
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:

@@ -46,7 +46,7 @@ class Schema:
     rules = Rules()
     footprint = Footprint(growth=1)
     forms: Mapping[FeaturePath, str | None] = {}
-    is_random = can_read_directly = False
+    is_random = can_read_directly = is_native = False
 
     def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
         """`describe` says where a record is, for an error."""
@@ -110,6 +110,7 @@ class SpecSchema(Schema):
         self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
         self.footprint = Footprint.of_all(decoder.footprint for decoder in decoders)
         self.is_random = any(decoder.is_random for decoder in decoders)
+        self.is_native = bool(_native.records) and all(decoder.is_native for decoder in decoders)
         needs_payloads = any(decoder.needs_payloads for decoder in decoders)
         self.can_read_directly = self._parser.only_fixed_numbers and not needs_payloads
 

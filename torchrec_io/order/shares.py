@@ -8,6 +8,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from .permutation import Use, derive_key, permute
 History: TypeAlias = tuple[tuple[int, int], ...]
 _Runs: TypeAlias = list[tuple[int, int]]
 
-REMAINDERS = ("pad", "drop", "exact")
+REMAINDERS = ("auto", "pad", "drop", "exact")
 DEFAULT_WINDOW_BYTES = 256 << 20
 _BLOCK_BYTES = 2 << 20  # four seek points' worth, so that reaching a block's start adds about an eighth
 _FEWEST_BLOCKS = 16
@@ -52,11 +53,11 @@ class Order(NamedTuple):
     def share(self, epoch: int, history: History, placement: Placement) -> GlobalShare | BlockShare:
         return (BlockShare if self.block_records else GlobalShare)(self, epoch, history, placement)
 
-    def advanced(self, history: History, world_size: int, taken: int) -> History:
+    def advanced(self, history: History, world_size: int, taken: int | Fraction) -> History:
         """The history after each rank has taken `taken` more records."""
         if self.block_records:
-            return extend_history(history, world_size, taken)
-        return ((1, seen),) if (seen := min(records_seen(history) + world_size * taken, self.size)) else ()
+            return extend_history(history, world_size, int(taken))
+        return ((1, seen),) if (seen := min(records_seen(history) + int(world_size * taken), self.size)) else ()
 
 
 def records_seen(history: History) -> int:
@@ -71,7 +72,7 @@ def extend_history(history: History, world_size: int, taken: int) -> History:
 
 def share_length(records: int, placement: Placement, remainder: str) -> int:
     each, spare = divmod(records, placement.world_size)
-    return each + {"pad": spare > 0, "drop": False, "exact": placement.rank < spare}[remainder]
+    return each + {"pad": spare > 0, "drop": False}.get(remainder, placement.rank < spare)
 
 
 def even_part(total: int, parts: int, part: int) -> tuple[int, int]:

@@ -41,6 +41,7 @@ class SourceIdentity(NamedTuple):
     fingerprint: str
     order_was_chosen: bool
     window_was_chosen: bool
+    remainder_was_chosen: bool
     marks: Mapping[str, list[str]]  # as `Records.marks` gives them
 
 
@@ -106,6 +107,8 @@ def _load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity
     for subject, marks in saved.get("marks", {}).items():
         if marks and identity.marks.get(subject) and set(marks).isdisjoint(identity.marks[subject]):
             raise _refusal(f"for other data: the same shards, with other {subject}")
+    if saved["remainder"] in ("pad", "auto") and not identity.remainder_was_chosen:  # it goes on as it was saved
+        order, ours["remainder"] = order._replace(remainder=saved["remainder"]), saved["remainder"]
     for setting in ("seed", "shuffle", "remainder", *["order"] * identity.order_was_chosen):
         if saved[setting] != ours[setting]:
             raise _refusal(f"with {setting}={saved[setting]!r}, and this stream has {setting}={ours[setting]!r}")

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from .._util.arrays import Array, split_by_size
+from ..errors import plural
 from ..order.shares import Placement
 from ..order.state import Cursor
 from .plan import Plan
 from .request import BatchPlan, Job, Request
 from .source import Source
 
+log = logging.getLogger("torchrec_io")
 # A job is large enough that Python's share of its time is small, and small enough to keep the threads level.
 JOB_BYTES, JOB_SAMPLES = 64 << 20, 65_536
 _JOB_BATCHES = 256  # each batch's tensors take memory of their own
@@ -49,6 +54,44 @@ class Batching(NamedTuple):
     drop_last: bool = False
 
 
+class Steps(NamedTuple):
+    """How a rank goes through the rest of an epoch."""
+
+    cursor: Cursor  # with the remainder that holds for this batch size
+    length: int | None
+    ending: tuple[BatchPlan, ...] = ()  # the last two batches, where they are cut to keep the ranks' steps equal
+    repeats: int = 0  # where that cannot be done
+
+    def batches(self, batch_size: int) -> int | None:
+        if self.ending:
+            return self.ending[0].rows.start // batch_size + len(self.ending)
+        return self.length and -(-self.length // batch_size)
+
+
+def steps_of(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Steps:
+    """Under the remainder "auto", nothing repeats: a rank that would be a step short splits its last batch."""
+    size, world_size, order = batching.size or 1, placement.world_size, cursor.orders[0]
+    if plan.is_a_mix or order.remainder != "auto":
+        length = plan.length(cursor, placement)
+        return Steps(cursor, length and length - length % size * batching.drop_last)
+
+    def length_of(rank: int) -> int:
+        return order.share(cursor.epoch, cursor.history, Placement(rank, world_size)).length
+
+    longest, own, shortest = map(length_of, (0, placement.rank, world_size - 1))
+    if batching.drop_last:
+        return Steps(cursor, shortest - shortest % size)
+    if longest == shortest or shortest % size:
+        return Steps(cursor, own)
+    short_ranks = bisect.bisect(range(world_size)[::-1], shortest, key=length_of)
+    if size == 1 or not shortest:
+        return Steps(cursor._replace(orders=(order._replace(remainder="pad"),)), longest, repeats=short_ranks)
+    # A state counts one number for all ranks. Under global order a mean will do; under block order all cut alike.
+    taken = shortest - 1 if order.block_records else shortest - Fraction(short_ranks, world_size)
+    edge = shortest if own > shortest and not order.block_records else shortest - 1
+    return Steps(cursor, own, (BatchPlan(slice(shortest - size, edge), taken), BatchPlan(slice(edge, own), longest)))
+
+
 def plan_jobs(
     plan: Plan,
     cursor: Cursor,
@@ -58,9 +101,11 @@ def plan_jobs(
     done: int = 0,
 ) -> Iterator[Job]:
     """The rest of the epoch. With a `share`, of a worker that has already been through `done` of its positions."""
-    unit, length = batching.size or 1, plan.length(cursor, placement)
+    unit, (cursor, length, ending, repeats) = batching.size or 1, steps_of(plan, cursor, placement, batching)
+    if repeats and not (placement.rank or done or (share and share.start)):
+        log.warning("No batch can be split to give the ranks equal steps, so %s come twice.", plural(repeats, "sample"))
     planner = plan.planner(cursor, placement, share.include if share else None)
-    share = share or WorkerShare(0, length and length - length % unit * batching.drop_last)
+    share = share or WorkerShare(0, ending[0].rows.start if ending else length)
     usual_size = _usual_size(plan.sources, batching)
     half_size = max(usual_size // unit // 2, 1) * unit
     is_exact = plan.remainder == "exact"
@@ -71,7 +116,7 @@ def plan_jobs(
         to_an_end = done if share.stop is None else min(done, share.stop - done)
         positions = share.positions(done, half_size if to_an_end < batching.threads * half_size else usual_size)
         if not (size := len(positions)):
-            return
+            break
         requests, edges = planner.requests(positions, np.arange(size)), np.append(np.arange(0, size, unit), size)
         stored, expected = _bytes_by_batch(plan.sources, requests, edges)
         fits = expected.sum() <= batching.job_bytes * 3 // 2
@@ -82,6 +127,11 @@ def plan_jobs(
             sizes = int(stored[part].sum()), int(expected[part].sum())
             yield Job([request for request in own if len(request.rows)], batches, *sizes, is_exact, keeps_empty)
         done += size
+    for rows, taken in ending:
+        positions = np.arange(rows.start, rows.stop)
+        requests = planner.requests(positions, positions - rows.start)
+        stored, expected = _bytes_by_batch(plan.sources, requests, np.array([0, len(positions)]))
+        yield Job(requests, [BatchPlan(slice(0, len(positions)), taken)], int(stored[0]), int(expected[0]))
 
 
 def plan_epochs(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Iterator[Job | None]:
@@ -113,6 +163,8 @@ def _usual_size(sources: Sequence[Source], batching: Batching) -> int:
     if any(source.footprint.inflates for source in sources):
         return batching.size or _INFLATING_SAMPLES
     record_bytes = max(source.footprint.bytes_for(source.mean_record_bytes) for source in sources)
+    if not all(source.schema.is_native for source in sources):  # Python's share is large whatever the job's size
+        record_bytes *= 2
     most_samples = _TRANSFORMED_SAMPLES if any(source.transform for source in sources) else JOB_SAMPLES
     samples = max(min(batching.job_bytes // record_bytes, most_samples), 1)
     if batching.size is None:

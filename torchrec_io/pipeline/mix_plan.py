@@ -11,7 +11,7 @@ from ..order.mixing import Pattern, pass_epoch, pattern_of, source_progress
 from ..order.shares import History, Placement, extend_history, global_indexes, records_seen, share_length
 from ..order.state import Cursor
 from .plan import Plan, Planner, Wanted, share_planner
-from .request import Request
+from .request import Request, Taken
 from .source import Source
 
 _NO_END = 2**62
@@ -42,7 +42,8 @@ class MixPlan(Plan):
             return None
         return share_length(max(self.epoch_size - records_seen(cursor.history), 0), placement, self.remainder)
 
-    def advanced(self, cursor: Cursor, world_size: int, taken: int) -> Cursor:
+    def advanced(self, cursor: Cursor, world_size: int, taken: Taken) -> Cursor:
+        taken = int(taken)  # a mix splits no batch
         if _mixes_by_rank(cursor):
             return cursor._replace(history=extend_history(cursor.history, world_size, taken))
         seen = min(records_seen(cursor.history) + world_size * taken, self.epoch_size or _NO_END)

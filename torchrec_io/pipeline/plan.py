@@ -12,7 +12,7 @@ from .._util.arrays import Array, split_by_size
 from ..features.columns import Rules
 from ..order.shares import BlockShare, GlobalShare, Placement
 from ..order.state import Cursor, load_state, save_state
-from .request import Request, Window, WindowRows
+from .request import Request, Taken, Window, WindowRows
 from .source import MEMORY_BUDGET, Source
 
 Wanted: TypeAlias = Callable[[Array], Array] | None  # marks the positions that will be asked for; None means all
@@ -41,6 +41,10 @@ class Plan:
         )
 
     @property
+    def is_a_mix(self) -> bool:
+        return self._mix_settings is not None
+
+    @property
     def is_endless(self) -> bool:
         return self.length(self.start(0), Placement(0, 1)) is None
 
@@ -64,7 +68,7 @@ class Plan:
         """The rank's positions in the rest of the epoch. None if there is no end."""
         raise NotImplementedError
 
-    def advanced(self, cursor: Cursor, world_size: int, taken: int) -> Cursor:
+    def advanced(self, cursor: Cursor, world_size: int, taken: Taken) -> Cursor:
         """The cursor after each rank has taken this many more positions."""
         raise NotImplementedError
 
@@ -74,12 +78,12 @@ class Plan:
 
 class SinglePlan(Plan):
     def __init__(self, source: Source) -> None:
-        super().__init__([source], source.options.remainder, None)
+        super().__init__([source], source.order.remainder, None)
 
     def length(self, cursor: Cursor, placement: Placement) -> int:
         return cursor.orders[0].share(cursor.epoch, cursor.history, placement).length
 
-    def advanced(self, cursor: Cursor, world_size: int, taken: int) -> Cursor:
+    def advanced(self, cursor: Cursor, world_size: int, taken: Taken) -> Cursor:
         return Cursor(cursor.epoch, cursor.orders[0].advanced(cursor.history, world_size, taken), cursor.orders)
 
     def planner(self, cursor: Cursor, placement: Placement, wanted: Wanted) -> Planner:

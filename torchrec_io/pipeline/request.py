@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from fractions import Fraction
+from typing import NamedTuple, TypeAlias
 
 from .._util.arrays import Array
+
+Taken: TypeAlias = int | Fraction  # a mean over the ranks, where one batch has left them uneven
 
 
 @dataclass(eq=False)
@@ -50,7 +53,7 @@ class Request(NamedTuple):
 
 class BatchPlan(NamedTuple):
     rows: slice  # of its job
-    taken: int  # the positions that each rank has been through in this pass, once the batch is handed out
+    taken: Taken  # the positions that each rank has been through in this pass, once the batch is handed out
 
 
 class Job(NamedTuple):

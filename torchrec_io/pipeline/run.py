@@ -30,13 +30,12 @@ def prefetch_budget(sources: Sequence[Source]) -> int:
     return min(source.options.shuffle_window or MEMORY_BUDGET for source in sources)
 
 
-def read_records(source: Source, numbers: Array, seeds: Array, epoch: int = 0) -> Columns:
-    """One job of these records, on the calling thread."""
+def read_records(source: Source, numbers: Array, seeds: Array, epoch: int = 0, threads: int = 1) -> Columns:
+    """One job of these records, at once. `threads` may share its images."""
     size, in_blocks = len(numbers), bool(source.order.block_records)
     request = Request(0, epoch, numbers, np.ones(size, bool), seeds, np.arange(size), None, in_blocks)
-    [(_, columns)] = decode_job(
-        [source], FetchingJob(Job([request], [BatchPlan(slice(0, size), size)]), [None]), Clock()
-    ).parts
+    job = Job([request], [BatchPlan(slice(0, size), size)], threads=threads)
+    [(_, columns)] = decode_job([source], FetchingJob(job, [None]), Clock()).parts
     return source.transform(columns, numbers, seeds) if source.transform else columns
 
 
@@ -86,7 +85,7 @@ class _Prefetch:
         self._correction = 1.0  # of the plan's sizes, by those of finished jobs
         self._expected: deque[int] = deque()  # the bytes of each job that is under way
         self._ready: queue.SimpleQueue[Future[tuple[Any, float | None]] | BaseException | None] = queue.SimpleQueue()
-        self._in_use: deque[Any] = deque(maxlen=2)  # so that freeing a job's tensors falls to the planner
+        self._in_use: deque[Any] = deque(maxlen=1)  # so that freeing a job's tensors falls to the planner
 
     def results(self, planner: Pool) -> Iterator[Any]:
         planner.submit(self._fill)

@@ -25,8 +25,6 @@ MEMORY_BUDGET = 1 << 30  # of a loader: for its prefetched jobs, and again for i
 class Transform(Protocol):
     """The user's code. It draws from generators that the whole process shares, so it never runs on our threads."""
 
-    has_drawn: bool  # from a global generator
-
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
     def may_change(self, path: FeaturePath) -> bool: ...
     def note_uneven(self, path: FeaturePath) -> None: ...
@@ -39,7 +37,8 @@ class OrderOptions(NamedTuple):
     seed: int = 0
     order: str = "auto"
     shuffle_window: int | None = None
-    remainder: str = "pad"
+    remainder: str = "auto"
+    wants_padding: bool = False  # under "auto", since it is shuffled or marks it with `Valid`
 
 
 class ErrorPolicy(NamedTuple):
@@ -63,11 +62,6 @@ class Source:
         return self.schema.rules._replace(as_tuple=self.as_tuple, on_uneven=on_uneven)
 
     @property
-    def is_random(self) -> bool:
-        """As far as it has shown."""
-        return self.options.shuffle or self.schema.is_random or bool(self.transform and self.transform.has_drawn)
-
-    @property
     def mean_record_bytes(self) -> int:
         return max(self.records.stream_bytes // max(len(self.records), 1), 1)
 
@@ -78,7 +72,8 @@ class Source:
     @functools.cached_property
     def order(self) -> Order:
         options = self.options
-        order = Order(len(self.selection), options.seed, options.shuffle, options.remainder)
+        remainder = "pad" if options.remainder == "auto" and options.wants_padding else options.remainder
+        order = Order(len(self.selection), options.seed, options.shuffle, remainder)
         if options.order == "block" or (options.order == "auto" and self.records.has_slow_seeks):
             return order.in_blocks(self.mean_record_bytes, self.window_budget)
         return order
@@ -86,7 +81,7 @@ class Source:
     @functools.cached_property
     def identity(self) -> SourceIdentity:
         fingerprint = f"{self.records.fingerprint()}/{self.selection.fingerprint()}"
-        chosen = self.options.order != "auto", self.options.shuffle_window is not None
+        chosen = self.options.order != "auto", self.options.shuffle_window is not None, self.options.remainder != "auto"
         return SourceIdentity(fingerprint, *chosen, self.records.marks())
 
     @functools.cached_property

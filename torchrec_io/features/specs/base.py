@@ -102,7 +102,7 @@ def decoder_for(spec: object, name: str, others: Mapping[str, Any], plan: ImageP
 
 
 class RecordNumberDecoder(Decoder):
-    footprint, form = Footprint(8), "int64 of shape ()"
+    footprint, form, is_native = Footprint(8), "int64 of shape ()", True
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Dense(context.numbers.copy())
@@ -125,7 +125,7 @@ class RecordNumber(Spec):
 
 
 class ValidDecoder(Decoder):
-    footprint, form = Footprint(1), "bool of shape ()"
+    footprint, form, is_native = Footprint(1), "bool of shape ()", True
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         return Dense(context.valid.copy())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import _native
 from ..._util.arrays import Array
 from ..._util.spans import Spans
 from ..._util.trees import map_leaves
@@ -83,7 +84,7 @@ class FusedImageDecoder(StringsDecoder):
 
     def __init__(self, spec: Image, name: str, plan: ImagePlan) -> None:
         super().__init__(spec, name)
-        self._plan, self._maker = plan, ImageMaker(spec.mode, plan)
+        self._plan, self._maker, self.is_native = plan, ImageMaker(spec.mode, plan), bool(_native.jpeg)
         self.form = "a PIL image" if plan.recipes[0].form is Form.PIL and not plan.gives_views else None
         self.footprint, self.is_random = footprint_of(plan, CHANNELS[spec.mode or "RGBA"]), plan.is_random
 

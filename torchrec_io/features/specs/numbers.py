@@ -96,6 +96,8 @@ class ArraySpec(StoredSpec):
 
 
 class NumbersDecoder(StoredDecoder):
+    is_native = True
+
     def __init__(self, spec: ArraySpec, name: str, kind: Kind, words: Words | None = None) -> None:
         super().__init__(spec, name, kind, spec.sizes)
         self.fields = [field._replace(words=words) for field in self.fields]

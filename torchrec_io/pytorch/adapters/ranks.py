@@ -12,7 +12,9 @@ from torch.utils.data import get_worker_info
 
 from ..._util.threads import allowed_cores, core_quota
 from ...order.shares import Placement
-from .stock_loader import accelerate_is_sharding
+from .internals import accelerate_is_sharding
+
+_MOST_DEFAULT_THREADS = 32
 
 
 def checked_placement(rank: int | None, world_size: int | None) -> Placement | None:
@@ -40,6 +42,12 @@ def from_environment() -> Placement:
             f"WORLD_SIZE is {world_size!r} and RANK is {rank!r}, which names no rank. "
             "Start the process group first, or pass rank= and world_size=."
         )
+    if "LOCAL_RANK" not in os.environ:  # launchers set it. A cluster sets the other two for every process of a pod.
+        raise ValueError(
+            f"RANK is {rank} and WORLD_SIZE is {world_size}, but there is no process group and no LOCAL_RANK. To read "
+            "all the data here, pass rank=0, world_size=1. To read this rank's share, start the process group first, "
+            f"or pass rank={rank}, world_size={world_size}."
+        )
     return Placement(int(rank), int(world_size))
 
 
@@ -59,13 +67,6 @@ class RankFinder:
     def placement(self) -> Placement:
         of_parent = self._of_parent if get_worker_info() else None
         return self.given or from_process_group() or of_parent or from_environment()
-
-    def from_environment_alone(self) -> Placement | None:
-        """The placement, if it is one of several and nothing but the environment says so."""
-        if self.given or from_process_group() or (self._of_parent and get_worker_info()):
-            return None
-        placement = from_environment()
-        return placement if placement.world_size > 1 else None
 
     def is_sharded_again(self) -> bool:
         return accelerate_is_sharding() or (self._made_for_accelerate and get_worker_info() is not None)
@@ -94,3 +95,7 @@ def cores_of_this_rank() -> int:
     ranks, together = _ranks_and_their_cores()
     together = min(max(together, own), core_quota() or 1 << 20)
     return max(min(own, together // ranks), 1)
+
+
+def default_threads() -> int:
+    return min(cores_of_this_rank(), _MOST_DEFAULT_THREADS)

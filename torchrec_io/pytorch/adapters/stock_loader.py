@@ -1,19 +1,30 @@
-"""What a stock DataLoader does not tell its dataset, read off the call stack.
+"""Lets our datasets run the passes of a stock DataLoader, which tells a dataset nothing of its batches or epochs.
 
-All of this rests on the internals of torch, Lightning and Accelerate, and tests fail when they change.
-Where nothing is recognised, samples are filled dicts, and a worker that misses `set_epoch` warns of the repeat.
+Importing this wraps `DataLoader.__iter__` and `__len__`. For every other dataset they stay torch's own.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from types import FrameType
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, Subset, get_worker_info
 
-_FETCHERS = "torch.utils.data._utils.fetch"
+from .internals import ACCELERATE_MARK
+
+
+class ServesLoaders:
+    """Each method gives None where it leaves the matter to torch."""
+
+    def _pass_of(self, loader: DataLoader[Any]) -> Iterator[Any] | None:
+        return None
+
+    def _length_of(self, loader: DataLoader[Any]) -> int | None:
+        return None
+
+    def _attribute_of(self, loader: DataLoader[Any], name: str) -> Any:
+        return None
 
 
 def holds_no_other_dataset(dataset: object) -> bool:
@@ -21,65 +32,41 @@ def holds_no_other_dataset(dataset: object) -> bool:
     return vars(type(dataset)).get("_is_self_contained", False)
 
 
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        yield frame
-        frame = frame.f_back
+def innermost(dataset: Any) -> Any:
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return dataset
 
 
-def _class_names(value: object) -> set[str]:
-    return {kind.__name__ for kind in type(value).__mro__}
+def _server_of(loader: Any) -> ServesLoaders:
+    dataset = innermost(getattr(loader, "__dict__", {}).get("dataset"))
+    return dataset if isinstance(dataset, ServesLoaders) and not get_worker_info() else ServesLoaders()
 
 
-def collate_fn_behind(caller: FrameType) -> Any:
-    """The function that gets a batch of the samples that `caller` asks for, if nothing else can see them first."""
-    frame: FrameType | None = caller
-    while frame and frame.f_code is Subset.__getitems__.__code__:
-        frame = frame.f_back
-    if frame is None or frame.f_globals.get("__name__") != _FETCHERS:
-        return None
-    fetcher = frame.f_locals.get("self")
-    return getattr(fetcher, "collate_fn", None) if getattr(fetcher, "auto_collation", False) else None
+def _wrap(name: str, method: str) -> None:
+    own: Callable[[Any], Any] = getattr(DataLoader, name)
+
+    @functools.wraps(own)
+    def wrapper(loader: DataLoader[Any]) -> Any:
+        served = getattr(_server_of(loader), method)(loader)
+        return own(loader) if served is None else served
+
+    setattr(DataLoader, name, wrapper)
 
 
-def loader_at(caller: FrameType) -> DataLoader[Any] | None:
-    """The loader that `caller` is a method of."""
-    loader = caller.f_locals.get("self")
-    return loader if isinstance(loader, DataLoader) else None
+class _Attribute:
+    """One that only the loaders of our streams have."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, loader: Any, kind: type | None = None) -> Any:
+        if (value := _server_of(loader)._attribute_of(loader, self._name)) is None:
+            raise AttributeError(f"{type(loader).__name__!r} object has no attribute {self._name!r}")
+        return value
 
 
-def loader_starting_workers() -> DataLoader[Any] | None:
-    """During a fork, or the pickling for a spawn: the loader that it is for."""
-    for frame in _frames():
-        if frame.f_code.co_name == "__init__" and "_BaseDataLoaderIter" in _class_names(frame.f_locals.get("self")):
-            return frame.f_locals.get("loader")
-    return None
-
-
-def accelerate_is_sharding() -> bool:
-    """Whether the caller is one of Accelerate's wrappers that keep one part in N. They leave no other sign."""
-    for frame in _frames() if "accelerate.data_loader" in sys.modules else ():
-        if frame.f_globals.get("__name__") != "accelerate.data_loader":
-            continue
-        if _class_names(frame.f_locals.get("self")) & {"DataLoaderDispatcher", "IterableDatasetShard"}:
-            return True
-    return False
-
-
-def accelerate_is_calling() -> bool:
-    return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _frames())
-
-
-def lightning_object_behind(caller: FrameType) -> Any:
-    """The loop or Fabric loader that is setting a sampler's epoch from `caller`, or None."""
-    frame: FrameType | None = caller
-    if caller.f_code.co_name != "_set_sampler_epoch":
-        return None
-    while frame and "self" not in frame.f_locals:
-        frame = frame.f_back
-    return frame and frame.f_locals["self"]
-
-
-def lightning_is_fetching() -> bool:
-    return any(frame.f_globals.get("__name__", "").endswith(".loops.fetchers") for frame in _frames())
+_wrap("__iter__", "_pass_of")
+_wrap("__len__", "_length_of")
+for _name in ("set_epoch", ACCELERATE_MARK):
+    setattr(DataLoader, _name, _Attribute(_name))

@@ -1,7 +1,4 @@
-"""Samples and columns to batches.
-
-Default collation reaches it through torch's private `default_collate_fn_map`.
-"""
+"""Samples and columns to batches. Default collation comes here too."""
 
 from __future__ import annotations
 
@@ -14,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ...errors import FeatureError
 from ...features.columns import (
@@ -32,6 +28,7 @@ from ...features.columns import (
     concat,
     nest,
 )
+from ..adapters.internals import default_collate_fn_map
 from .handover import ready_to_send
 from .padding import Padded, Ragged, differing_axes, variable_lengths
 from .samples import Sample, TupleSample, feature_at, is_tv_tensor, rules_of, sample_at, to_tensor, to_torch

@@ -1,7 +1,4 @@
-"""Rows of columns as samples of tensors.
-
-This rests on torch's private pytree registry: see `act_as_dict_in_pytrees`.
-"""
+"""Rows of columns as samples of tensors."""
 
 from __future__ import annotations
 
@@ -11,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree
 
 from ..._util.trees import map_leaves
 from ...errors import FeatureError
 from ...features.columns import Columns, Corners, FeaturePath, Final, MaskPixels, Pixels, Rules, ViewList
 from ...payloads.dtypes import name_of
+from ..adapters.internals import register_pytree_node
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -124,7 +121,7 @@ def samples_of(columns: Columns, rules: Rules) -> list[Any]:
 
 def act_as_dict_in_pytrees(kind: type) -> None:
     """torchvision's v2 transforms take their input apart with pytree, which knows exact types only."""
-    _pytree.register_pytree_node(
+    register_pytree_node(
         kind,
         lambda sample: (list(sample.values()), list(sample)),
         lambda values, names: dict(zip(names, values, strict=True)),
@@ -132,9 +129,9 @@ def act_as_dict_in_pytrees(kind: type) -> None:
 
 
 def act_as_tuple_in_pytrees(kind: type) -> None:
-    _pytree.register_pytree_node(kind, lambda sample: (list(sample), None), lambda values, _: tuple(values))
+    register_pytree_node(kind, lambda sample: (list(sample), None), lambda values, _: tuple(values))
 
 
 act_as_dict_in_pytrees(Sample)
 act_as_tuple_in_pytrees(TupleSample)
-_pytree.register_pytree_node(ViewList, lambda views: (list(views), None), lambda views, _: ViewList(views))
+register_pytree_node(ViewList, lambda views: (list(views), None), lambda views, _: ViewList(views))

@@ -26,7 +26,6 @@ from ...records.snapshots import refuse_unless_one_tensor_each
 from ...storage.files import public_url
 from ...tfds.description import Leaf
 from ..batches.collation import Collating
-from ..loader.epoch_state import HasEpochStates
 from ..transforms.processing import Processing, specs_in
 from .argument_types import Features, RecordChoice, SampleTransform
 from .scans import Scans
@@ -55,7 +54,7 @@ class Shard(NamedTuple):
     records: range
 
 
-class DatasetBase(Collating, HasEpochStates):
+class DatasetBase(Collating):
     _described: Mapping[str, Leaf] = {}  # by key: all that a TFDS folder's metadata lists
 
     def _open(
@@ -118,14 +117,16 @@ class DatasetBase(Collating, HasEpochStates):
 
     @transform.setter
     def transform(self, transform: SampleTransform) -> None:
-        own, plain = type(self), self._plain_class()
-        overrides = (name for name in _MAKE_SAMPLES if getattr(own, name, None) is not getattr(plain, name, None))
-        if "_processing" not in vars(self) or any(overrides):
+        if "_processing" not in vars(self) or self._makes_its_own_samples():
             raise AttributeError(
-                f"{own.__name__} might apply this transform a second time. Pass transform= to super().__init__ "
-                "to have it applied for you, or keep one that you apply yourself under another name."
+                f"{type(self).__name__} might apply this transform a second time. Pass transform= to "
+                "super().__init__ to have it applied for you, or keep one that you apply yourself under another name."
             )
         self._processing.set_transform(transform)
+
+    def _makes_its_own_samples(self) -> bool:
+        own, plain = type(self), self._plain_class()
+        return any(getattr(own, name, None) is not getattr(plain, name, None) for name in _MAKE_SAMPLES)
 
     def _plain_class(self) -> type:
         """Which of our datasets this is, whatever subclass it has."""

@@ -17,18 +17,18 @@ from ...pipeline.source import ErrorPolicy, OrderOptions
 from ...records.patterns import Paths
 from ...records.shard_set import describe_damage
 from ..adapters.ranks import RankFinder, checked_placement
-from ..loader.epoch_state import EpochState
-from ..loader.stream import Stream
+from ..loader.serving import ServingStream
 from ..loader.stream_core import StreamCore, log
 from ..transforms.processing import Processing
 from .argument_types import Features, RecordChoice, SampleTransform
 from .base import DatasetBase
 
 
-class IterableRecordDataset(DatasetBase, Stream):
+class IterableRecordDataset(DatasetBase, ServingStream):
     """Records in a reproducible order, shared out over ranks and workers so that each comes once an epoch.
 
-    Its `len` is this rank's count of records. Batch it with a `RecordLoader`.
+    Its `len` is this rank's count of records. Each pass is a new epoch, under a stock `DataLoader` or a
+    `RecordLoader`.
 
     Args:
         source: A path, folder, pattern or URL, or a list of them.
@@ -45,12 +45,14 @@ class IterableRecordDataset(DatasetBase, Stream):
         storage_options: For URLs: those of their fsspec package.
         shuffle: Whether each epoch has an order of its own.
         seed: Fixes the order and the augmentation. Give every rank the same.
-        batch_size: Needed only under a stock DataLoader with workers.
+        batch_size: The default of its `RecordLoader`.
         order: "global" is a full shuffle, and "block" shuffles blocks of neighbours. "auto" takes the first for plain
             local files, and the second for compressed or remote ones. Choose "block" for spinning disks and network
             file systems too.
         shuffle_window: The bytes that block order holds, 256 MiB by default: half is handed out while half is read.
-        remainder: How ranks are evened out: "pad" repeats records, "drop" leaves some out, and "exact" does neither.
+        remainder: How ranks are evened out: "pad" repeats records, "drop" leaves some out, and "exact" lets their steps
+            differ. "auto" pads a stream that is shuffled or has `Valid()`. In others nothing repeats, and a rank that
+            would be a step short splits a batch.
         on_error: "raise", or "skip" to log, count and replace damaged records.
         max_errors: How many one rank may skip in an epoch. `None` sets no limit.
         rank: Of this process, where the process group's is not the one to shard by.
@@ -81,7 +83,7 @@ class IterableRecordDataset(DatasetBase, Stream):
         batch_size: int | None = None,
         order: str = "auto",
         shuffle_window: int | None = None,
-        remainder: str = "pad",
+        remainder: str = "auto",
         on_error: str = "raise",
         max_errors: int | None = 100,
         rank: int | None = None,
@@ -112,16 +114,28 @@ class IterableRecordDataset(DatasetBase, Stream):
             allow_damage=errors.skips,
         )
         self._source = dataclasses.replace(self._source, options=options, errors=errors)
-        self._start_stream(self._new_core(placement, epoch=0), batch_size)
+        self._start(placement, 0, batch_size)
         if errors.skips:
             self._log_harmless_damage()
 
     def _plain_class(self) -> type:
         return IterableRecordDataset
 
-    def _new_core(self, placement: Placement | None, epoch: int) -> StreamCore:
-        state = EpochState(counts_skips=self._source.errors.skips, epoch=epoch)
-        return StreamCore(SinglePlan(self._source), RankFinder(placement), state, (state,), (self._processing,))
+    def _start(self, placement: Placement | None, epoch: int, batch_size: int | None, evaluates: bool = False) -> None:
+        wants_padding = (self._source.options.shuffle or self._processing.asks_for_valid()) and not evaluates
+        self._source = dataclasses.replace(
+            self._source, options=self._source.options._replace(wants_padding=wants_padding)
+        )
+        self._start_stream(
+            StreamCore(SinglePlan(self._source), RankFinder(placement), (self._processing,), epoch), batch_size
+        )
+
+    def _followed_by(self, view: Any, placement: Placement | None = None, evaluates: bool = False) -> Any:
+        """It has a position of its own, which starts at this stream's epoch."""
+        view._start(
+            self._core.ranks.given or placement, self._core.position.next_start().epoch, self.batch_size, evaluates
+        )
+        return view
 
     def _settings(self) -> list[str]:
         options, order = self._source.options, "block" if self._source.order.block_records else "global"
@@ -129,19 +143,15 @@ class IterableRecordDataset(DatasetBase, Stream):
         return [f"{shuffling}, remainder={options.remainder!r}", *super()._settings()]
 
     def _variant(
-        self, change: Callable[[Processing], Processing], placement: Placement | None = None
+        self, change: Callable[[Processing], Processing], placement: Placement | None = None, evaluates: bool = False
     ) -> IterableRecordDataset:
         variant = shallow_copy(self)
         variant._processing = change(self._processing)
         variant._source = variant._processing.applied_to(self._source)
-        core = variant._new_core(self._core.ranks.given or placement, self._core.state.epoch)
-        variant._start_stream(core, self.batch_size)
-        return variant
+        return self._followed_by(variant, placement, evaluates)
 
     def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
-        derived = super()._derived(records, features, specs, transform)
-        derived._start_stream(derived._new_core(self._core.ranks.given, self._core.state.epoch), self.batch_size)
-        return derived
+        return self._followed_by(super()._derived(records, features, specs, transform))
 
     def _log_harmless_damage(self) -> None:
         for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):
@@ -150,8 +160,6 @@ class IterableRecordDataset(DatasetBase, Stream):
                     log.warning("%s. No record is lost.", describe_damage(file, facts, damage))
 
     def select(self, records: RecordChoice) -> IterableRecordDataset:
-        view = super().select(records)
-        view._start_stream(view._new_core(self._core.ranks.given, self._core.state.epoch), self.batch_size)
-        return view
+        return self._followed_by(super().select(records))
 
     select.__doc__ = DatasetBase.select.__doc__

@@ -5,28 +5,30 @@ from __future__ import annotations
 import functools
 import operator
 import os
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ...errors import FeatureError
 from ...features.columns import Columns
 from ...pipeline.run import read_records
 from ...records.patterns import Paths
 from ...records.selection import checked_indexes
-from ..adapters.stock_loader import collate_fn_behind
+from ..adapters.internals import collate_fn_of_caller
+from ..adapters.ranks import default_threads
+from ..adapters.stock_loader import ServesLoaders
 from ..batches.collation import samples_for, takes_rows
 from ..batches.samples import sample_at
+from ..loader.sampled_pass import SampledPass
 from ..transforms.randomness import generators_preserved
 from .argument_types import Features, SampleTransform
 from .base import DatasetBase
 
 
-class RecordDataset(DatasetBase, Dataset[Any]):
+class RecordDataset(DatasetBase, ServesLoaders, Dataset[Any]):
     """Records by number, for any sampler. It has `len` and `[i]`, seeds nothing and skips nothing.
 
     A random read of a gzip shard inflates about 256 KiB, so shuffle such shards with an `IterableRecordDataset`.
@@ -112,7 +114,7 @@ class RecordDataset(DatasetBase, Dataset[Any]):
     def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
         if type(self).__getitem__ is not RecordDataset.__getitem__:
             return [self[index] for index in indexes]
-        as_rows = takes_rows(collate_fn_behind(sys._getframe(1)))
+        as_rows = takes_rows(collate_fn_of_caller())
         return list(samples_for(self._read(indexes), self._rules(), as_rows))
 
     def _read(self, indexes: Sequence[int]) -> Columns:
@@ -121,7 +123,18 @@ class RecordDataset(DatasetBase, Dataset[Any]):
         seeds = np.zeros(len(numbers), np.uint64)
         if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use
             seeds[:] = torch.randint(2**62, (len(numbers),), device="cpu").numpy()
-        return read_records(self._source, numbers, seeds, epoch=int(seeds[0]) if len(seeds) else 0)
+        threads = 1 if len(numbers) < 2 or get_worker_info() else default_threads()
+        return read_records(self._source, numbers, seeds, int(seeds[0]) if len(seeds) else 0, threads)
+
+    def _pass_of(self, loader: DataLoader[Any]) -> Iterator[Any] | None:
+        """Where its workers would run no Python of the user's, threads do their work and spare the copies."""
+        source = self._source = self._processing.applied_to(self._source)
+        is_native = source.schema.is_native and not source.transform and not self._makes_its_own_samples()
+        has_plain_workers = loader.num_workers and not (loader.worker_init_fn or loader.timeout)
+        is_served = (
+            is_native and has_plain_workers and loader.batch_sampler is not None and takes_rows(loader.collate_fn)
+        )
+        return SampledPass(loader, source) if is_served else None
 
     def _first_samples(self, count: int) -> list[Any]:
         with generators_preserved():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -16,15 +17,15 @@ from ...pipeline.mix_plan import MixPlan
 from ...pipeline.source import Source
 from ..adapters.ranks import RankFinder
 from ..batches.collation import takes_rows
-from ..loader.epoch_state import EpochState
-from ..loader.stream import Stream, core_of
+from ..loader.serving import ServingStream
+from ..loader.stream import core_of
 from ..loader.stream_core import StreamCore
 from ..transforms.processing import Processing
 from .argument_types import SampleTransform
 from .iterable import IterableRecordDataset
 
 
-class Mixture(Stream):
+class Mixture(ServingStream):
     """What `mix` returns. Make one with that, which checks the arguments.
 
     Args:
@@ -45,14 +46,15 @@ class Mixture(Stream):
     ) -> None:
         cores = [core_of(stream) for stream in streams]
         sources = [core.plan.sources[0] for core in cores]
-        remainder = _agreed("remainder", (core.plan.remainder for core in cores))
+        # A mix repeats records by its nature, so "auto" pads it.
+        remainder = _agreed("remainder", (source.options.remainder.replace("auto", "pad") for source in sources))
+        padding = (source.options._replace(wants_padding=True) for source in sources)
+        sources = [dataclasses.replace(source, options=own) for source, own in zip(sources, padding, strict=True)]
         placement = _agreed("rank and world_size", (core.ranks.given for core in cores))
         if len({source.as_tuple for source in sources}) > 1:
             raise ValueError("The streams of a mix must have the same as_tuple. Name their features alike, with key=.")
         plan = MixPlan(sources, remainder, quotas_of(weights), epoch_size, seed)
-        source_states = tuple(core.state for core in cores)
-        processings = tuple(core.processings[0] for core in cores)
-        core = StreamCore(plan, RankFinder(placement), EpochState(counts_skips=False), source_states, processings)
+        core = StreamCore(plan, RankFinder(placement), [core.processings[0] for core in cores], sources=cores)
         self._start_stream(core, _agreed("batch_size", (stream.batch_size for stream in streams)))
         self._streams, self._weights, self._epoch_size, self._seed = streams, weights, epoch_size, seed
         if not takes_rows(streams[0].collate):
@@ -92,10 +94,12 @@ class Mixture(Stream):
             lines += f"{weight / sum(self._weights):.1%}: {stream!r}".split("\n")
         return "\n  ".join(lines)
 
-    def _variant(self, change: Callable[[Processing], Processing], placement: Placement | None = None) -> Mixture:
+    def _variant(
+        self, change: Callable[[Processing], Processing], placement: Placement | None = None, evaluates: bool = False
+    ) -> Mixture:
         streams = [stream._variant(change, self._core.ranks.given or placement) for stream in self._streams]
         variant = Mixture(streams, self._weights, self._epoch_size, self._seed)
-        variant._core.state.set_epoch(self._core.state.epoch)
+        variant.set_epoch(self._core.position.next_start().epoch)
         return variant
 
 

@@ -14,7 +14,7 @@ from ...pipeline.clock import USER_CODE, Clock
 from ...pipeline.decode import DecodedJob, Loss, decode_job
 from ...pipeline.fetch import FetchingJob
 from ...pipeline.plan import Plan
-from ...pipeline.request import BatchPlan
+from ...pipeline.request import BatchPlan, Taken
 from ...pipeline.source import Source
 from ..batches.collation import collate_batches, collate_nothing
 from ..batches.samples import sample_at, samples_of
@@ -24,7 +24,7 @@ from ..transforms.randomness import generators_preserved, seed_generators
 class Batch(NamedTuple):
     content: Any
     size: int  # 0 if all its records were damaged
-    taken: int  # as in its plan
+    taken: Taken  # as in its plan
     seed: int
     losses: Sequence[Loss] = ()
     is_kept: bool = True  # else it only moves the position on

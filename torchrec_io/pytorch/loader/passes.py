@@ -25,6 +25,7 @@ class PassSettings(NamedTuple):
     placement: Placement
     batching: Batching
     threads: int
+    workers: int
     collate_fn: Any  # None for ours
     batch_transform: Any
 

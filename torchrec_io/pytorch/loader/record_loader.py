@@ -15,29 +15,27 @@ import torch
 from torch.utils.data import DataLoader, SequentialSampler, default_collate
 
 from ..._util.checks import checked_count, optional_count
-from ..._util.trees import shallow_copy
 from ...errors import plural
 from ...order.state import Cursor
-from ...pipeline.jobs import JOB_BYTES, Batching
+from ...pipeline.jobs import JOB_BYTES, Batching, steps_of
 from ...pipeline.run import prefetch_budget
-from ..adapters.ranks import cores_of_this_rank
-from ..adapters.stock_loader import lightning_is_fetching, lightning_object_behind
+from ..adapters.internals import fabric_is_calling, lightning_is_fetching
+from ..adapters.ranks import default_threads
 from ..batches.collation import TransformingCollate, takes_rows
 from .devices import Delivery
 from .passes import Feed, PassSettings
-from .position import Position
+from .position import Progress
 from .stats import LoaderStats, PassMeter, before_any_pass
 from .stream import Stream, core_of
 from .workers import WORKER_JOB_BYTES, Workers
 
-_MOST_DEFAULT_THREADS = 32
 _FEWEST_JOBS_IN_BUDGET = 8
 _SECONDS_BETWEEN_CHECKS = 0.1
 _WAITS_FOR_PYTHON = (
     "This loop waits for Python code that runs on the training thread: a transform, collate_fn or "
-    "batch_transform. Pass num_workers= to the RecordLoader, to run it in other processes."
+    "batch_transform. Pass num_workers= to the loader, to run it in other processes."
 )
-_WORKER_OPTIONS = (
+WORKER_OPTIONS = (
     "num_workers",
     "timeout",
     "worker_init_fn",
@@ -48,17 +46,14 @@ _WORKER_OPTIONS = (
 
 
 class _EpochSampler(SequentialSampler):
-    """Lightning tells the epoch to `loader.sampler` and to nothing else. To overfit, it rebuilds any other kind."""
+    """Scripts and Lightning tell the epoch to `loader.sampler`. To overfit, Lightning rebuilds any other kind."""
 
-    def __init__(self, stream: Any, position: Position) -> None:
-        self.data_source, self._position = stream, position
+    def __init__(self, stream: Any) -> None:
+        self.data_source = stream
 
     def set_epoch(self, epoch: int) -> None:
-        caller = lightning_object_behind(sys._getframe(1))
-        if type(caller).__name__ == "_FabricDataLoader":
-            return  # it counts passes from 0, whatever was loaded, and the loader counts them itself
-        is_overfitting = getattr(getattr(caller, "trainer", None), "overfit_batches", 0)
-        self._position.set_epoch(0 if is_overfitting else epoch)
+        if not fabric_is_calling():  # it counts passes from 0, whatever was loaded
+            self.data_source.set_epoch(epoch)  # type: ignore[attr-defined]
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.repeat(None)
@@ -67,8 +62,7 @@ class _EpochSampler(SequentialSampler):
 class RecordLoader(DataLoader[Any]):
     """A `DataLoader` of a stream, which decodes on threads, prefetches, and can be resumed.
 
-    Each pass is a new epoch, also after a `break`. Keep one loader: a new one starts at the stream's epoch again, and
-    warns if that repeats an order or an augmentation.
+    A stock `DataLoader` gives the same batches. This one adds `state_dict`, `peek`, `stats` and the arguments below.
 
     Args:
         stream: An `IterableRecordDataset`, or what `mix`, `steps` or `pack` make of one. It decides the order.
@@ -102,21 +96,17 @@ class RecordLoader(DataLoader[Any]):
         batch_size = checked_count("batch_size", stream.batch_size if batch_size is None else batch_size, 1)
         collate_fn = kwargs.pop("collate_fn", None)
         collate_fn = stream.collate if collate_fn in (None, default_collate) else collate_fn
-        self._stream = stream
         self.num_threads = optional_count("num_threads", num_threads, 0)
         self.device = None if device is None else torch.device(device)
         if self.device and self.device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device is {device!r}, but torch finds no CUDA device. Leave device= out.")
-        # Other libraries rebuild a stock loader from `dataset`, `batch_size` and `collate_fn`.
-        if stream.batch_size != batch_size:
-            stream = shallow_copy(stream)
-            stream.batch_size = batch_size
         super().__init__(stream, batch_size, collate_fn=collate_fn, **kwargs)
         if batch_transform is not None:
             self.batch_transform = batch_transform
         self._batch_size, self._core = batch_size, core_of(stream)
-        self._position = Position(self._core.plan.start(self._core.state.epoch), self._core.state)
-        object.__setattr__(self, "sampler", _EpochSampler(stream, self._position))  # DataLoader forbids setting it
+        object.__setattr__(self, "sampler", _EpochSampler(stream))  # DataLoader forbids setting it
+        self._progress: Progress | None = None  # of its pass, while that is under way
+        self.may_skip_workers = False  # where threads can do all their work
         self._persistent: tuple[PassSettings, Workers] | None = None
         self._feed: Feed | None = None  # between passes, if it has run on into the next epoch
         self._whole_passes = 0
@@ -134,7 +124,7 @@ class RecordLoader(DataLoader[Any]):
     @property
     def stream(self) -> Stream:
         """As it was given."""
-        return self._stream
+        return self.dataset  # type: ignore[return-value]
 
     @property
     def batch_transform(self) -> Callable[[Any], Any] | None:
@@ -154,13 +144,14 @@ class RecordLoader(DataLoader[Any]):
         """The batches of a whole epoch, also after resuming in the middle of one."""
         if self._core.plan.is_endless and lightning_is_fetching():
             return sys.maxsize  # or it reads a batch ahead, and a checkpoint counts that one as seen
-        records = len(self.dataset)  # type: ignore[arg-type]
-        return records // self._batch_size if self.drop_last else -(-records // self._batch_size)
+        plan, batching = self._core.plan, Batching(self._batch_size, 0, drop_last=self.drop_last)
+        count = steps_of(plan, plan.start(0), self._core.ranks.placement(), batching).batches(self._batch_size)
+        return len(self.stream) if count is None else count  # which raises
 
     def __repr__(self) -> str:
         hands = f"{plural(self.num_workers, 'worker')}" if self.num_workers else plural(self._threads(), "thread")
         place = f", to {self.device}" if self.device else ""
-        epoch = self._position.cursor().epoch
+        epoch = self._cursor().epoch
         head = f"RecordLoader of batches of {self._batch_size:,} on {hands}{place}, at epoch {epoch}"
         return "\n  ".join([head, *repr(self.stream).split("\n")])
 
@@ -173,7 +164,8 @@ class RecordLoader(DataLoader[Any]):
         Example:
             >>> loader.set_epoch(3)
         """
-        self._position.set_epoch(epoch)
+        self._progress = None
+        self.stream.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON data. It is the same on every rank.
@@ -181,7 +173,12 @@ class RecordLoader(DataLoader[Any]):
         Example:
             >>> torch.save({"loader": loader.state_dict()}, "checkpoint.pt")
         """
-        return self._core.plan.save(self._position.cursor())
+        return self._core.plan.save(self._cursor())
+
+    def _cursor(self) -> Cursor:
+        """Another loader may have made a pass over the stream in the middle of ours."""
+        position = self._core.position
+        return self._progress.cursor() if self._progress and position.latest else position.cursor()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass deliver the rest of the saved epoch.
@@ -192,7 +189,8 @@ class RecordLoader(DataLoader[Any]):
         Example:
             >>> loader.load_state_dict(loader.state_dict())
         """
-        self._position.move_to(self._core.plan.load(state, self._batch_size), loaded=True)
+        self._core.move_to(self._core.plan.load(state, self._batch_size))
+        self._progress = None
 
     def peek(self) -> Any:
         """The batch that the next pass starts with. It moves nothing, so one rank may call it alone.
@@ -203,7 +201,7 @@ class RecordLoader(DataLoader[Any]):
             >>> loader.peek()["label"].shape
             torch.Size([16])
         """
-        settings, start = self._settings(), self._position.next_start()
+        settings, start = self._settings(), self._core.position.next_start()
         one_by_one = settings._replace(batching=settings.batching._replace(job_bytes=1), threads=0)
         workers = (
             self._new_workers(settings, num_workers=1, prefetch_factor=1, persistent_workers=False)
@@ -230,19 +228,33 @@ class RecordLoader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # The first next() fixes the position, since Lightning calls iter() before set_epoch().
+        self.device = self.device or self._core.device
         return _Pass(self, self._pass())
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_persistent": None, "_feed": None, "_meter": None, "_last_pass": None}
+        return self.__dict__ | {
+            "_persistent": None,
+            "_feed": None,
+            "_meter": None,
+            "_last_pass": None,
+            "_progress": None,
+        }
 
     def _settings(self) -> PassSettings:
-        core = self._core = self._core.up_to_date()
-        job_bytes = WORKER_JOB_BYTES if self.num_workers else JOB_BYTES
-        job_bytes = min(job_bytes, prefetch_budget(core.plan.sources) // _FEWEST_JOBS_IN_BUDGET)
-        batching = Batching(self._batch_size, job_bytes, self.num_workers or self._threads(), self.drop_last)
-        collate_fn = self.stream.collate if self._plain_collate_fn() is default_collate else self._plain_collate_fn()
+        plan, collate_fn = self._core.plan, self._plain_collate_fn()
+        collate_fn = self.stream.collate if collate_fn is default_collate else collate_fn
         users = None if takes_rows(collate_fn) else collate_fn
-        return PassSettings(core.plan, core.ranks.placement(), batching, self._threads(), users, self.batch_transform)
+        runs_python = (
+            users or self.worker_init_fn or any(own.transform or not own.schema.is_native for own in plan.sources)
+        )
+        workers = 0 if self.may_skip_workers and not (runs_python or self.batch_transform) else self.num_workers
+        job_bytes = min(
+            WORKER_JOB_BYTES if workers else JOB_BYTES, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET
+        )
+        batching = Batching(self._batch_size, job_bytes, workers or self._threads(), self.drop_last)
+        return PassSettings(
+            plan, self._core.ranks.placement(), batching, self._threads(), workers, users, self.batch_transform
+        )
 
     def _feed_from(self, settings: PassSettings, cursor: Cursor) -> Feed:
         feed, self._feed = self._feed, None
@@ -253,14 +265,11 @@ class RecordLoader(DataLoader[Any]):
         return Feed(settings, cursor, self._workers(settings), runs_on=self._whole_passes > is_remote)
 
     def _pass(self) -> Generator[Any, None, None]:
-        settings = self._settings()
-        core, position = self._core, self._position
-        is_random = any(source.is_random for source in core.plan.sources)
-        this_pass = position.start_pass(core.plan, settings.placement.world_size, is_random)
-        core.warn_of_unconfirmed_rank()
-        core.start_pass(worker=0)
-        feed = self._feed_from(settings, position.cursor())
-        meter = self._meter = PassMeter(core.plan.sources, self._threads(), self.num_workers, feed.clock)
+        core, settings = self._core, self._settings()
+        progress = self._progress = core.start_pass()[0]
+        core.is_read_in_batches, agreement = True, core.agreement(progress.start)
+        feed = self._feed_from(settings, progress.start)
+        meter = self._meter = PassMeter(settings.plan.sources, settings.threads, settings.workers, feed.clock)
         batches = feed.one_epoch()
         delivery = Delivery(self.device, self._pins(), feed.clock).one_ahead(batches)
         next_check = 0.0
@@ -268,13 +277,19 @@ class RecordLoader(DataLoader[Any]):
             for batch in delivery if self.device or self.pin_memory else batches:
                 if batch.losses:
                     core.report(batch.losses)
-                position.advance(this_pass, batch.taken, batch.is_kept)
+                progress.taken = batch.taken
                 if batch.is_kept:
+                    if agreement and progress.batches.bit_count() == 1:  # ever more rarely
+                        agreement.check()
+                    progress.batches += 1
                     if (now := meter.answered(batch.size)) > next_check:
                         next_check = now + _SECONDS_BETWEEN_CHECKS
                         self._advise(meter)
                     yield batch.content
                     meter.asked()
+            progress.has_ended = True
+            if agreement:
+                agreement.check()
             self._whole_passes += 1
             self._feed = feed if feed.next_start else None
         except Exception:
@@ -282,14 +297,14 @@ class RecordLoader(DataLoader[Any]):
             raise
         finally:
             meter.stop()
+            self._progress = None if self._progress is progress else self._progress
             delivery.close()
             if self._feed is not feed:
                 feed.close()
-        position.finish(this_pass)
 
     def _advise(self, meter: PassMeter) -> None:
         advice = None
-        if not self.num_workers and meter.waits_for_user_code():
+        if not meter.workers and meter.waits_for_user_code():
             accounts = dict.fromkeys(line for own in self._core.processings for line in own.account())
             advice = "\n  ".join([_WAITS_FOR_PYTHON, *accounts])
         elif meter.waits_for_random_reads():
@@ -299,18 +314,18 @@ class RecordLoader(DataLoader[Any]):
             warnings.warn(advice, stacklevel=4)
 
     def _workers(self, settings: PassSettings) -> Workers | None:
-        if not self.persistent_workers:
-            return self._new_workers(settings) if self.num_workers else None
+        if not (settings.workers and self.persistent_workers):
+            return self._new_workers(settings) if settings.workers else None
         if not (self._persistent and self._persistent[0] == settings and self._persistent[1].are_alive()):
             self._persistent = settings, self._new_workers(settings)
         return self._persistent[1]
 
     def _new_workers(self, settings: PassSettings, **changed: Any) -> Workers:
-        options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
+        options = {name: getattr(self, name) for name in WORKER_OPTIONS}
         return Workers(settings.maker(), self.stream, {**options, "pin_memory": self._pins(), **changed})
 
     def _threads(self) -> int:
-        return min(cores_of_this_rank(), _MOST_DEFAULT_THREADS) if self.num_threads is None else self.num_threads
+        return default_threads() if self.num_threads is None else self.num_threads
 
     def _pins(self) -> bool:
         if self.pin_memory and not torch.cuda.is_available():
@@ -352,7 +367,7 @@ class _Pass:
     def _take_over_workers(self) -> None:
         earlier = self._loader._last_pass() if self._loader._last_pass else None
         if earlier is not None:
-            earlier.problem = "A newer pass over this RecordLoader has taken over its persistent workers."
+            earlier.problem = "A newer pass over this loader has taken over its persistent workers."
         self._loader._last_pass = weakref.ref(self)
 
 

@@ -44,7 +44,7 @@ class LoaderStats:
 
 class PassMeter:
     def __init__(self, sources: Sequence[Source], threads: int, workers: int, clock: Clock) -> None:
-        self._sources, self._threads, self._workers = sources, threads, workers
+        self._sources, self._threads, self.workers = sources, threads, workers
         self.clock = clock
         self.batches = self.samples = 0
         self._waited = 0.0
@@ -95,12 +95,12 @@ class PassMeter:
         return LoaderStats(self.batches, self.samples, waiting, by_stage, verdict)
 
     def slowest(self, seconds: dict[str, float]) -> str:
-        hands = dict.fromkeys(("fetch", "decode", "assemble"), self._workers or self._threads or 1)
-        hands[USER_CODE] = self._workers or 1
+        hands = dict.fromkeys(("fetch", "decode", "assemble"), self.workers or self._threads or 1)
+        hands[USER_CODE] = self.workers or 1
         return max(seconds, key=lambda stage: seconds[stage] / hands.get(stage, 1))
 
     def _advice(self, stage: str) -> str:
-        if stage == USER_CODE and not self._workers:
+        if stage == USER_CODE and not self.workers:
             return "your Python code runs on the training thread. Pass num_workers= to run it in other processes."
         if stage == USER_CODE:
             return "your Python code. Raise num_workers, or move some of it to the GPU."
@@ -110,7 +110,7 @@ class PassMeter:
             return "the work for each batch. Use larger batches, and features of a fixed shape where you can."
         if _native.records is None:
             return "it runs in Python. Install a C compiler, then torchrec_io again, and unset TORCHREC_IO_NATIVE."
-        more = f"num_workers (now {self._workers})" if self._workers else f"num_threads (now {self._threads})"
+        more = f"num_workers (now {self.workers})" if self.workers else f"num_threads (now {self._threads})"
         return f"give this rank more cores and raise {more}, read fewer features, or store smaller images."
 
     def _fetch_advice(self) -> str:

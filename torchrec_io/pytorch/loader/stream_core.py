@@ -2,63 +2,114 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
-import os
-import warnings
+import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
-from ...errors import CorruptRecordError
+import torch
+from torch.utils.data import get_worker_info
+
+from ...errors import CorruptRecordError, RecordError
+from ...order.shares import Placement
+from ...order.state import Cursor
 from ...pipeline.decode import Loss
 from ...pipeline.plan import Plan
-from ..adapters.ranks import RankFinder
+from ..adapters.ranks import RankFinder, from_process_group
 from ..transforms.processing import Processing
-from .epoch_state import EpochState
+from .agreement import Agreement
+from .position import Position, Progress
+from .worker_link import WorkerLink
 
 log = logging.getLogger("torchrec_io")
+all_cores: weakref.WeakSet[StreamCore] = weakref.WeakSet()
+_numbers = itertools.count()
 
 
-class StreamCore(NamedTuple):
-    plan: Plan
-    ranks: RankFinder
-    state: EpochState
-    source_states: tuple[EpochState, ...]  # a mix counts its skips where its streams do
-    processings: tuple[Processing, ...]  # of each source
+class StreamCore:
+    """`sources` are the cores of a mix's streams, where it counts its skips."""
 
-    def up_to_date(self) -> StreamCore:
+    def __init__(
+        self,
+        plan: Plan,
+        ranks: RankFinder,
+        processings: Sequence[Processing],
+        epoch: int = 0,
+        sources: Sequence[StreamCore] = (),
+    ) -> None:
+        self._plan, self.ranks, self.processings, self._sources = plan, ranks, processings, sources
+        self._position, self.link = Position(plan.start(epoch)), WorkerLink()
+        self._number = None if ranks.given == Placement(0, 1) else next(_numbers)
+        self.device: torch.device | None = None  # of the Accelerator that has prepared its loader
+        self.loaders_batch_size: int | None = None  # of the loader whose iterator asks it for samples
+        self.is_read_in_batches = False  # in the latest pass
+        all_cores.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        all_cores.add(self)
+
+    @property
+    def plan(self) -> Plan:
         """The same object, unless a transform has changed."""
         sources = tuple(
-            processing.applied_to(source)
-            for processing, source in zip(self.processings, self.plan.sources, strict=True)
+            own.applied_to(source) for own, source in zip(self.processings, self._plan.sources, strict=True)
         )
-        return self if sources == self.plan.sources else self._replace(plan=self.plan.with_sources(sources))
+        if sources != self._plan.sources:
+            self._plan = self._plan.with_sources(sources)
+        return self._plan
+
+    @property
+    def position(self) -> Position:
+        self.link.catch_up(self._position)
+        return self._position
+
+    def set_epoch(self, epoch: int) -> None:
+        self.position.set_epoch(epoch)
+        self.link.announce(epoch)
+
+    def move_to(self, cursor: Cursor) -> None:
+        self._position.move_to(cursor)
+        self.link.announce(cursor.epoch)
+
+    def start_pass(self) -> tuple[Progress, Placement]:
+        placement, worker = self.ranks.placement(), get_worker_info()
+        if placement.world_size > 1 and self.ranks.is_sharded_again():
+            raise RecordError(
+                f"Accelerate is sharding this stream, which already shards itself over {placement.world_size} ranks, "
+                "so most records would never be seen. Give the stream itself to the DataLoader that you prepare, "
+                "or pass rank=0, world_size=1 to the stream and let Accelerate shard it."
+            )
+        progress = self.position.start_pass(self.plan, placement.world_size)
+        for core in {self, *self._sources}:
+            core.link.reset_skips()
+        self.link.note_start(progress.start.epoch)
+        progress.has_ended = bool(worker)  # no worker can tell how much of its work was used
+        return progress, placement
+
+    def agreement(self, start: Cursor) -> Agreement | None:
+        placement, group = self.ranks.placement(), from_process_group()
+        if not group or 1 in (group.world_size, placement.world_size) or get_worker_info():
+            return None
+        # Where ranks are given, other groups of them may have other data.
+        return Agreement(self._number if placement.world_size == group.world_size else None, self.plan.save(start))
+
+    def expect_workers(self) -> None:
+        self.link.catch_up(self._position)
+        for core in {self, *self._sources}:
+            core.link.open()
 
     @property
     def skipped(self) -> int:
-        return sum(state.skipped for state in set(self.source_states))
+        return sum(core.link.skipped for core in set(self._sources) or [self])
 
-    def start_pass(self, worker: int | None, identity: int | None = None) -> None:
-        """The workers of one pass give the same `identity`. Without one, the pass has no other reader."""
-        if identity is None:
-            identity = int.from_bytes(os.urandom(7), "little")
-        for state in (self.state, *self.source_states):
-            state.start_pass(identity % 2**63, worker)
-
-    def warn_of_unconfirmed_rank(self) -> None:
-        placement = self.ranks.from_environment_alone()
-        if placement and self.state.first_rank_warning():
-            warnings.warn(
-                f"This stream gives only the share of rank {placement.rank} of {placement.world_size}, because RANK "
-                "and WORLD_SIZE are set, though there is no process group. If an earlier run left them, pass rank=0, "
-                "world_size=1. If they are right, pass them as rank= and world_size= to end this warning.",
-                stacklevel=4,
-            )
-
-    def report(self, losses: Sequence[Loss], worker: int = 0) -> None:
+    def report(self, losses: Sequence[Loss]) -> None:
         for loss in losses:
-            state, max_errors = self.source_states[loss.source], self.plan.sources[loss.source].errors.max_errors
-            state.count_skip(worker)
-            if max_errors is not None and state.skipped > max_errors:
+            core = self._sources[loss.source] if self._sources else self
+            max_errors = self._plan.sources[loss.source].errors.max_errors
+            core.link.count_skip()
+            if max_errors is not None and core.link.skipped > max_errors:
                 raise CorruptRecordError(
                     f"More than max_errors={max_errors} records of this epoch are damaged. The latest: {loss.error()}"
                 )

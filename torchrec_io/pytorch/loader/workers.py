@@ -1,7 +1,4 @@
-"""A RecordLoader's worker processes. They are those of an inner DataLoader, whose indexes are jobs.
-
-This rests on two internals of torch: that WorkerInfo's `dataset` can be overwritten, and `_shutdown_workers`.
-"""
+"""A RecordLoader's worker processes. They are those of an inner DataLoader, whose indexes are jobs."""
 
 from __future__ import annotations
 
@@ -17,11 +14,11 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from ...features.columns import FeaturePath
 from ...pipeline.clock import Clock
 from ...pipeline.fetch import FetchingJob
+from ..adapters.internals import end_workers
 from ..batches.handover import Parcel, forget_ended_workers
 from ..transforms.user_code import UserCode
 from .batching import Batch, BatchMaker
 from .devices import pinned
-from .epoch_state import HasEpochStates
 
 WORKER_JOB_BYTES = 2 << 20  # several jobs of each worker wait in shared memory, of which containers have little
 
@@ -30,13 +27,13 @@ WORKER_JOB_BYTES = 2 << 20  # several jobs of each worker wait in shared memory,
 class _FinishedJob:
     batches: list[Batch]
     seconds: dict[str, float]
-    shown: list[tuple[bool, list[FeaturePath]]]  # by each transform: whether it draws, and where it is uneven
+    uneven: list[list[FeaturePath]]  # for each transform
 
     def pin_memory(self) -> _FinishedJob:
         return replace(self, batches=[batch._replace(content=pinned(batch.content)) for batch in self.batches])
 
 
-class _JobRunner(HasEpochStates, Dataset[Parcel]):
+class _JobRunner(Dataset[Parcel]):
     _is_self_contained = True
 
     def __init__(self, maker: BatchMaker, stream: object) -> None:
@@ -50,7 +47,7 @@ class _JobRunner(HasEpochStates, Dataset[Parcel]):
         for transform in transforms:
             transform.warns = False
         batches = list(self._maker.finish(self._maker.prepare(job, clock), clock))
-        return Parcel(_FinishedJob(batches, clock.read(), [(own.has_drawn, list(own.uneven)) for own in transforms]))
+        return Parcel(_FinishedJob(batches, clock.read(), [list(own.uneven) for own in transforms]))
 
 
 def _transforms_of(maker: BatchMaker) -> list[UserCode]:
@@ -105,14 +102,13 @@ class Workers:
         try:
             for finished in finished_jobs:
                 clock.add(finished.seconds)
-                for transform, (has_drawn, uneven) in zip(self._transforms, finished.shown, strict=True):
-                    transform.has_drawn |= has_drawn
+                for transform, uneven in zip(self._transforms, finished.uneven, strict=True):
                     for path in uneven:
                         transform.note_uneven(path)
                 yield finished.batches
         except Exception:
             # The traceback would keep them alive, and the garbage collector then waits seconds for each.
-            finished_jobs._shutdown_workers()  # type: ignore[attr-defined]
+            end_workers(finished_jobs)
             raise
         finally:
             jobs.close()

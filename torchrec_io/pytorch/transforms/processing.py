@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,13 +18,16 @@ from ...features.schema import OpenSchema, Schema, SpecSchema, TensorSchema, fla
 from ...features.specs import TensorProto, Valid
 from ...pipeline.source import Source
 from ...records.protocol import Records
-from ..adapters.persistent_workers import WorkerCopies
+from ..adapters.internals import call_before_iterating, restart_persistent_workers
+from ..adapters.stock_loader import holds_no_other_dataset, innermost
 from .fusion.snapshot import snapshot
 from .fusion.splitting import Function, split_feature, split_sample
 from .joint import for_whole_samples, with_followers
 from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message
 
 _FOLLOWED = "in Python, because masks or boxes follow it; without them among the features, it may be fused"
+_persistent_loaders: weakref.WeakSet[Any] = weakref.WeakSet()  # whose workers may hold an old transform
+call_before_iterating(lambda loader: _persistent_loaders.add(loader) if loader.persistent_workers else None)
 
 
 def _paths_by_name(specs: Mapping[FeaturePath, Any]) -> dict[str, FeaturePath]:
@@ -100,18 +104,18 @@ class Processing:
     adds_valid: bool = False
 
     def __post_init__(self) -> None:
-        self.copies = WorkerCopies()
         self._divided = snapshot(self.transform), self._divide()
 
     def copy(self) -> Processing:
-        duplicate = copy.copy(self)
-        duplicate.copies = WorkerCopies()
-        return duplicate
+        return copy.copy(self)
 
     def set_transform(self, transform: Any) -> None:
         self._divided = dataclasses.replace(self, transform=transform)._divided  # first, since it may raise
         self.transform = transform
-        self.copies.outdate()
+        for loader in list(_persistent_loaders):
+            dataset = innermost(loader.dataset)
+            if not holds_no_other_dataset(dataset) or self in dataset._processings():
+                restart_persistent_workers(loader)
 
     def division(self) -> Division:
         settings = snapshot(self.transform)
@@ -126,8 +130,9 @@ class Processing:
             return source
         return dataclasses.replace(source, schema=schema, transform=user_code, as_tuple=as_tuple)
 
-    def gives_valid(self) -> bool:
-        return self.adds_valid and "valid" in (self.as_tuple or ["valid"])
+    def asks_for_valid(self) -> bool:
+        names = ("/".join(path) for path, spec in self.found_specs.items() if isinstance(spec, Valid))
+        return any(name in (self.as_tuple or [name]) for name in names)
 
     def account(self) -> list[str]:
         """Lines that say what is fused."""

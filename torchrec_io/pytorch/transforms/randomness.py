@@ -27,13 +27,3 @@ def generators_preserved() -> Iterator[None]:
         torch.default_generator.set_state(states[0])
         np.random.set_state(states[1])
         random.setstate(states[2])
-
-
-def generator_states() -> tuple[bytes, bytes, object]:
-    """Equal until something draws."""
-    _, words, position, *_ = np.random.get_state()
-    return (
-        torch.default_generator.get_state().numpy().tobytes(),
-        np.append(words, position).tobytes(),
-        random.getstate(),
-    )

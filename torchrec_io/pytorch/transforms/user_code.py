@@ -19,9 +19,7 @@ from ...order.permutation import Use, derive_key, random_bits
 from ...records.protocol import Records
 from ..batches.samples import to_torch
 from .fusion.splitting import Function
-from .randomness import generator_states, generators_preserved, seed_generators
-
-_CALLS_WATCHED = 16  # for random draws
+from .randomness import generators_preserved, seed_generators
 
 
 class _MisfitError(Exception):
@@ -82,7 +80,6 @@ class UserCode:
 
     def __init__(self, calls: list[Call], records: Records, *, seeded: bool) -> None:
         self._calls, self._records, self._seeded = calls, records, seeded
-        self.has_drawn, self._calls_watched = False, 0
         self.uneven: set[FeaturePath] = set()  # its results there differed in length
         self.warns = True  # not in a RecordLoader's worker, whose parent warns for all
 
@@ -120,18 +117,10 @@ class UserCode:
             if self._seeded:
                 seed_generators(seed)
             given = to_torch(inputs.row(row))
-            is_watched = self._seeded and self._calls_watched < _CALLS_WATCHED and row == 0
-            result = (self._watched_call if is_watched else self._call)(function, given, number)
+            result = self._call(function, given, number)
             is_lost = result is None and given is not None
             results.append(Final(result, self._records.describe(number) if is_lost else ""))
         return Objects(results)
-
-    def _watched_call(self, function: Function, value: Any, number: int) -> Any:
-        before = generator_states()
-        result = self._call(function, value, number)
-        self.has_drawn |= generator_states() != before
-        self._calls_watched += 1
-        return result
 
     def _call(self, function: Function, value: Any, number: int) -> Any:
         try:
@@ -155,12 +144,4 @@ class KeepingValid:
     def __call__(self, sample: dict[str, Any]) -> Any:
         valid = sample["valid"]
         result = self.function(sample)
-        if isinstance(result, Mapping):
-            return result if "valid" in result else {**result, "valid": valid}
-        if not valid and not (isinstance(result, tuple | list) and any(part is valid for part in result)):
-            warnings.warn(
-                f"The transform returns a {type(result).__name__} without 'valid', so the records that only even out "
-                "the ranks count twice. Return sample['valid'] too, or return a dict.",
-                stacklevel=2,
-            )
-        return result
+        return {**result, "valid": valid} if isinstance(result, Mapping) and "valid" not in result else result
