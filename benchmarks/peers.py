@@ -18,9 +18,8 @@ SHAPES = {  # each stored feature's type and shape
 BYTE_MEAN, BYTE_STD = [255 * value for value in MEAN], [255 * value for value in STD]
 
 
-def endless(loader, set_epoch=lambda epoch: None):
-    for epoch in range(10**9):
-        set_epoch(epoch)
+def endless(loader):
+    while True:
         yield from loader
 
 

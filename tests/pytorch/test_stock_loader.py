@@ -143,12 +143,13 @@ def test_workers_run_only_where_there_is_python_to_run(numbered):
         assert set(torch.multiprocessing.active_children()) <= before
 
 
-def test_a_map_style_dataset_on_threads_gives_torchs_own_batches(numbered):
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"shuffle": True, "drop_last": True}, {"sampler": [3, -1, 3]}])
+def test_a_map_style_dataset_on_threads_gives_torchs_own_batches(numbered, options):
     ours, theirs = rio.RecordDataset(numbered([30]), ID), TensorDataset(torch.arange(30))
 
     def epochs(dataset):
         torch.manual_seed(0)
-        loader = DataLoader(Subset(Subset(dataset, range(29, 0, -1)), range(0, 29, 2)), 4, shuffle=True, num_workers=2)
+        loader = DataLoader(Subset(Subset(dataset, range(29, 0, -1)), range(0, 29, 2)), 4, num_workers=2, **options)
         return [batch for _ in range(2) for batch in loader]
 
     assert listed(epochs(ours)) == [numbers.tolist() for [numbers] in epochs(theirs)]
