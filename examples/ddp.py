@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import torchrec_io as rio
 
-FEATURES = {"id": rio.Int64(), "x": rio.Float((4,)), "label": rio.Int64(), "valid": rio.Valid()}
+FEATURES = {"id": rio.Int64(), "x": rio.Float((4,)), "label": rio.Int64()}
 
 
 def jitter(points):
@@ -59,10 +59,10 @@ def train(folder, epochs=2, after_step=lambda epoch, batch: None):
                 (folder / "new.pt").replace(checkpoint)
             after_step(epoch, batch)
 
-    # Every rank takes the same steps, and "valid" leaves out the records that only even them out.
+    # Every rank takes the same steps, and each record comes once.
     totals = torch.zeros(2, device=device)
     for batch in rio.RecordLoader(rio.IterableRecordDataset(folder / "val-*", FEATURES), 4, device=device):
-        right = (model.module(batch["x"]).argmax(1) == batch["label"])[batch["valid"]]
+        right = model.module(batch["x"]).argmax(1) == batch["label"]
         step = torch.tensor([right.sum(), len(right)], device=device)
         dist.all_reduce(step)
         totals += step

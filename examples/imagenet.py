@@ -67,11 +67,7 @@ def start_process_group():
 
 
 def make_loaders(options, device):
-    features = {
-        "image": rio.Image(key=options.image_key, output="pil"),
-        "label": rio.Int64(key=options.label_key),
-        "valid": rio.Valid(),
-    }
+    features = {"image": rio.Image(key=options.image_key, output="pil"), "label": rio.Int64(key=options.label_key)}
     recipe = timm.data.create_transform(
         options.size, is_training=True, auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.25, re_mode="pixel"
     )
@@ -85,7 +81,7 @@ def make_loaders(options, device):
         options.train, features, as_tuple=("image", "label"), transform=recipe, shuffle=True
     )
     val = rio.IterableRecordDataset(
-        options.val, features, as_tuple=("image", "label", "valid"), transform=timm.data.create_transform(options.size)
+        options.val, features, as_tuple=("image", "label"), transform=timm.data.create_transform(options.size)
     )
     return (
         rio.RecordLoader(train, options.batch_size, batch_transform=mix_up, drop_last=True, device=device),
@@ -95,14 +91,13 @@ def make_loaders(options, device):
 
 @torch.no_grad()
 def validate(model, loader, options, device):
-    """Leaves out the records that only even out the ranks."""
     model.eval()
     for buffer in model.buffers():  # each rank has its own batch statistics
         dist.broadcast(buffer, 0)
     totals = torch.zeros(2, dtype=torch.int64, device=device)
-    for images, labels, valid in loader:
+    for images, labels in loader:
         is_right = model(images).argmax(1) == labels - options.first_label
-        totals += torch.stack([(is_right & valid).sum(), valid.sum()])
+        totals += torch.tensor([is_right.sum(), len(labels)], device=device)
     dist.all_reduce(totals)
     return totals.tolist()
 

@@ -24,9 +24,8 @@ class Classifier(lightning.LightningModule):
         return torch.nn.functional.cross_entropy(self.linear(batch["x"]), batch["label"])
 
     def validation_step(self, batch):
-        right = (self.linear(batch["x"]).argmax(1) == batch["label"])[batch["valid"]]
-        totals = {"right": right.sum().float(), "records": batch["valid"].sum().float()}
-        self.log_dict(totals, reduce_fx="sum", sync_dist=True, batch_size=len(batch["valid"]))
+        right = self.linear(batch["x"]).argmax(1) == batch["label"]
+        self.log("accuracy", right.float().mean(), sync_dist=True, batch_size=len(right))
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
@@ -55,7 +54,7 @@ def train(folder, devices=1, callbacks=()):
     torch.manual_seed(0)
     model, latest = Classifier(), folder / "latest.ckpt"
     trainer.fit(model, data, ckpt_path=latest if latest.exists() else None)
-    trainer.print("validation:", {name: int(value) for name, value in trainer.callback_metrics.items()})
+    trainer.print(f"validation accuracy: {trainer.callback_metrics['accuracy']:.4f}")
     return model
 
 

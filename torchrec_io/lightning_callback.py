@@ -59,6 +59,7 @@ class _StreamPositions:
         for loader, state in zip(loaders, loaded or (), strict=False):
             restore(loader, state)
             warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
+        self.on_train_epoch_start(trainer, module)  # Lightning leaves that out for the epoch that it resumes in
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         for loader in _ours_among(trainer.train_dataloader):

@@ -21,7 +21,7 @@ def noting(folder, last_step):
 
     def after_step(epoch, batch):
         with (folder / f"seen-{dist.get_rank()}").open("a") as log:
-            print(json.dumps([epoch, batch["id"][batch.get("valid", ...)].tolist()]), file=log)
+            print(json.dumps([epoch, batch["id"].tolist()]), file=log)
         if next(steps) == last_step:
             dist.barrier()
             os.kill(os.getpid(), signal.SIGKILL)

@@ -10,6 +10,8 @@ import torch
 from support import ROOT, encode_image, torchrun, write, write_numbered
 from tfds_support import make_folder, tensor
 
+import torchrec_io as rio
+
 JOBS = ROOT / "tests" / "jobs"
 
 
@@ -39,7 +41,9 @@ def test_ddp_killed_and_resumed_ends_with_the_same_weights(tmp_path):
     )
     assert all(torch.equal(expected[name], found[name]) for name in expected)
     assert "right of 9" in torchrun(3, JOBS / "interrupted.py", "ddp", widened, 0).stdout
-    assert len(before) == 40 and sorted(before + take_seen(widened, 1)) == list(range(108))
+    after = take_seen(widened, 1)
+    assert (len(before), len(after)) == (40, 69)  # one comes twice, to even out three ranks
+    assert set(before + after) == set(range(108))
 
 
 def test_lightning_ddp_killed_and_resumed_ends_with_the_same_weights(tmp_path):
@@ -47,9 +51,14 @@ def test_lightning_ddp_killed_and_resumed_ends_with_the_same_weights(tmp_path):
     for folder in (straight, killed):  # under torchrun, both ranks would write the example's shards at once
         runpy.run_path(str(ROOT / "examples" / "synthetic.py"))["write_points"](folder)
     first = torchrun(2, JOBS / "interrupted.py", "lightning", straight, 0, killed, 19, check=False)
-    assert first.returncode != 0 and first.stdout.count("'records': 9") == 1
+    weight, bias = map(torch.tensor, json.loads((straight / "weights.json").read_text()))
+    val = rio.RecordDataset(straight / "val-*", {"x": rio.Float((4,)), "label": rio.Int64()}).column(["x", "label"])
+    is_right = (val["x"] @ weight.numpy().T + bias.numpy()).argmax(1) == val["label"]
+    figure = f"validation accuracy: {is_right.mean():.4f}"
+    assert first.returncode != 0
+    assert first.stdout.count(figure) == 1
     before = take_seen(killed, 1, slice(18))  # the checkpoint is from step 18
-    assert "'records': 9" in torchrun(2, JOBS / "interrupted.py", "lightning", killed, 0).stdout
+    assert figure in torchrun(2, JOBS / "interrupted.py", "lightning", killed, 0).stdout
     assert len(before) == 32 and sorted(before + take_seen(killed, 1)) == list(range(108))
     assert (killed / "weights.json").read_text() == (straight / "weights.json").read_text()
 
