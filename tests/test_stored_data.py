@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -139,3 +140,12 @@ def test_a_journal_of_version_1_is_understood(tmp_path, name, message):
     (tmp_path / ".torchrec-io" / name).write_text('{"version": 1, "pattern": "a-%d", "moves": {}, "removals": ["a-0"]}')
     with pytest.raises(rio.RecordError, match=message):
         rio.RecordDataset(tmp_path)
+
+
+@pytest.mark.parametrize("case", json.loads((FIXTURES / "mixes-v1" / "loaders.json").read_text()))
+def test_a_mix_whose_sources_started_afresh_finishes_its_epoch_as_saved(case):
+    streams = [rio.IterableRecordDataset(V1 / kind, ID, shuffle=True, rank=1, world_size=3) for kind in case["sources"]]
+    loader = rio.RecordLoader(rio.mix(streams, [3, 1], epoch_size=case["epoch_size"], seed=2), 4)
+    assert ids(islice(loader, 20)) == case["epoch 0"]
+    loader.load_state_dict(case["state"])
+    assert ids(islice(loader, 20)) == case["after the state"]

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from .order.state import StateError
     from .pytorch.batches.padding import Padded, Ragged, pad
     from .pytorch.datasets.base import Shard
+    from .pytorch.datasets.bucketed import bucket
     from .pytorch.datasets.iterable import IterableRecordDataset
     from .pytorch.datasets.map_style import RecordDataset
     from .pytorch.datasets.mixture import Mixture, mix
@@ -65,6 +66,7 @@ _MODULES = {
     ),
     "pytorch.datasets.iterable": ("IterableRecordDataset",),
     "pytorch.datasets.tfds_datasets": ("from_tfds",),
+    "pytorch.datasets.bucketed": ("bucket",),
     "pytorch.datasets.packed": ("pack",),
     "pytorch.datasets.stepping": ("Step", "steps"),
     "pytorch.transforms.views": ("Views",),
@@ -128,6 +130,7 @@ __all__ = [
     "Text",
     "Valid",
     "Views",
+    "bucket",
     "convert_image_folders",
     "convert_labeled_images",
     "convert_records",

@@ -46,6 +46,10 @@ def _parts_of(data: Any) -> list[Any]:
     return list(data.values()) if isinstance(data, Mapping) else [data]
 
 
+def _loader(stream: Stream, batch_size: int, options: Mapping[str, Any]) -> RecordLoader:
+    return RecordLoader(stream, None if core_of(stream).plan.is_bucketed else batch_size, **options)
+
+
 class RecordDataModule(LightningDataModule):
     """Train, validation, test and predict loaders from one configuration.
 
@@ -64,7 +68,7 @@ class RecordDataModule(LightningDataModule):
         train_transform: For training, unless its stream has a transform.
         eval_transform: For the other splits.
         as_tuple: Batches are tuples of these features. Name "valid" to get it.
-        batch_size: For each device.
+        batch_size: For each device. A stream of buckets has its own.
         eval_batch_size: If evaluation's differs.
         seed: For paths.
         num_workers: Of each loader.
@@ -183,7 +187,7 @@ class RecordDataModule(LightningDataModule):
 
         def loader_of(data: Any) -> RecordLoader:
             stream = self._stream(split, data() if callable(data) else data)
-            return RecordLoader(stream, self.eval_batch_size or self.batch_size, **options)
+            return _loader(stream, self.eval_batch_size or self.batch_size, options)
 
         data = self._data(split)
         return {name: loader_of(part) for name, part in data.items()} if isinstance(data, Mapping) else loader_of(data)
@@ -195,7 +199,7 @@ class RecordDataModule(LightningDataModule):
 
     def train_dataloader(self) -> RecordLoader:
         stream = self._stream("train", self._data("train"))
-        self._train_loader = RecordLoader(stream, self.batch_size, **self._loader_options)
+        self._train_loader = _loader(stream, self.batch_size, self._loader_options)
         # Lightning restores loaders too, but not one that `estimated_stepping_batches` made early.
         loaded, self._loaded = self._loaded, None
         if loaded:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _global_batch_size(loader: Any) -> int:
-    return loader.batch_size * loader.stream._core.ranks.placement().world_size
+    return (loader.batch_size or 1) * loader.stream._core.ranks.placement().world_size
 
 
 def saved(loader: RecordLoader, trainer: Any) -> dict[str, Any]:

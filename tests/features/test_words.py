@@ -56,7 +56,7 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(ValueError, match="buckets must be"):
         rio.Hashed(0)
     with pytest.raises(rio.FeatureError, match=r"record 0.*not bytes"):
-        rio.RecordDataset(write(tmp_path / "a", [{"x": 1}]), {"x": rio.Hashed(5)})[0]
+        rio.RecordDataset(write(tmp_path / "a", [{"x": 1.5}]), {"x": rio.Hashed(5)})[0]
 
 
 @pytest.mark.parametrize(("text", "middle"), [(b"a\nb\rc\nd\n", "b\rc"), (b"a\r\nb\r\nd", "b"), (b"a\rb\rd\r", "b")])
@@ -64,3 +64,26 @@ def test_a_carriage_return_ends_a_line_only_where_it_can_mean_nothing_else(tmp_p
     (tmp_path / "words").write_bytes(text)
     path = write(tmp_path / "a", [{"x": ["a", middle, "d"]}])
     assert rio.RecordDataset(path, {"x": rio.Lookup(tmp_path / "words", shape=(3,))})[0]["x"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.usefixtures("both_paths")
+def test_integers_are_hashed_as_their_digits(tmp_path):
+    numbers = [0, 7, -12, 2**63 - 1, -(2**63)]
+    path = write(tmp_path / "a", [{"n": numbers, "text": list(map(str, numbers)), "one": 7}] * 2)
+    features = {name: rio.Hashed(10**9, shape=(None,)) for name in ("n", "text")} | {"one": rio.Hashed(10**9)}
+    sample = rio.RecordDataset(path, features)[1]
+    assert sample["n"].tolist() == sample["text"].tolist()
+    assert sample["one"] == sample["text"][1]
+
+
+@pytest.mark.usefixtures("both_paths")
+def test_several_lists_batch_key_by_key_and_are_written_back(tmp_path):
+    features = {"sparse": rio.Int64((None,), key=["a", "b"], ragged="offsets", default=[])}
+    dataset = rio.RecordDataset(write(tmp_path / "a", [{"a": [1, 2], "b": [7]}, {"b": [8, 9]}, {"a": [3]}]), features)
+    [batch] = torch.utils.data.DataLoader(dataset, 3)
+    with rio.RecordWriter(tmp_path / "b", features=features) as writer:
+        writer.write_columns(batch)
+    copy = rio.RecordDataset(tmp_path / "b", features)
+    for values, offsets in (batch["sparse"], dataset.collate(list(copy))["sparse"]):
+        assert (values.tolist(), offsets.tolist()) == ([1, 2, 3, 7, 8, 9], [0, 2, 2, 3, 4, 6, 6])
+    assert copy.to_arrow().read_all()["sparse"].to_pylist() == [[[1, 2], [7]], [[], [8, 9]], [[3], []]]

@@ -28,7 +28,7 @@ from torchrec_io.formats.registry import CONTAINERS, identify
 from torchrec_io.images.decoding import ImageMaker
 from torchrec_io.images.recipe import ImagePlan
 from torchrec_io.order.shares import GlobalShare, Order, Placement
-from torchrec_io.order.state import Cursor, SourceIdentity, load_state, save_state
+from torchrec_io.order.state import Cursor, SourceIdentity, load_order, load_state, save_state
 from torchrec_io.payloads.messages import BadPayloadError
 from torchrec_io.payloads.stored import Key, Kind, stored_features
 from torchrec_io.payloads.tensor_proto import decode_tensor, encode_tensor
@@ -172,9 +172,14 @@ def index(data):
                 assert set(read_all(path)) <= PAYLOADS
 
 
+def _cursor_of(state, epoch, history):
+    [saved] = state["sources"]
+    return Cursor(epoch, history, (load_order(saved, ORDER, IDENTITY),))
+
+
 def state(data):
     try:
-        cursor = load_state(json.loads(data), [ORDER], [IDENTITY], None, 4)
+        cursor = load_state(json.loads(data), _cursor_of, 4)
     except (RecordError, json.JSONDecodeError, UnicodeDecodeError, RecursionError):
         return
     share = cursor.orders[0].share(cursor.epoch, cursor.history, Placement(1, 3))

@@ -61,3 +61,5 @@ dataset = rio.IterableRecordDataset(source, dataset.features, shuffle=True)
 results["trainer with a stream"] = trained()
 if accelerator.is_main_process:
     print("RESULTS", json.dumps(results))
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()  # or one of gloo's threads may abort the process as Python exits

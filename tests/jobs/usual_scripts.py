@@ -90,3 +90,5 @@ dist.init_process_group("gloo")
 results = plain() | with_lightning()
 if dist.get_rank() == 0:
     print("RESULTS", json.dumps(results))
+dist.barrier()
+dist.destroy_process_group()

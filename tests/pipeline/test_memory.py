@@ -9,7 +9,7 @@ from support import ID, encode_image, entry, field, ids, varint, write
 from torch.utils.data import DataLoader
 
 import torchrec_io as rio
-from torchrec_io.pipeline import plan, run
+from torchrec_io.pipeline import mix_plan, run
 from torchrec_io.records import reads
 
 WINDOW = 16 << 20
@@ -84,9 +84,9 @@ def test_the_sources_of_a_mix_share_one_budget(tmp_path, monkeypatch):
     streams = [rio.IterableRecordDataset(path, ID, shuffle=True, seed=n, shuffle_window=8 << 20) for n in range(12)]
     mixed = rio.mix(streams, [1] * 12, epoch_size=600)
     expected = ids(rio.RecordLoader(mixed, 4))
-    monkeypatch.setattr(plan, "MEMORY_BUDGET", WINDOW)
     monkeypatch.setattr(reads, "returnable", lambda size: np.empty(size, np.uint8))
-    mixed.set_epoch(0)
+    monkeypatch.setattr(mix_plan, "_WHOLE_WINDOWS", 1)
+    mixed = rio.mix(streams, [1] * 12, epoch_size=600)
     tracemalloc.start()
     try:
         held = ids(rio.RecordLoader(mixed, 4, num_threads=1)), tracemalloc.get_traced_memory()[1]

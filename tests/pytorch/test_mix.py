@@ -1,11 +1,14 @@
 import json
 from itertools import islice
 
+import numpy as np
 import pytest
-from support import ID, ID_VALID, KINDS, ids, valid_ids, write
-from torch.utils.data import DataLoader
+from support import ID, ID_VALID, KINDS, encode_image, ids, valid_ids, write
+from torch.utils.data import ChainDataset, DataLoader
+from torchvision.transforms import v2
 
 import torchrec_io as rio
+from torchrec_io.lightning import RecordDataModule
 
 
 @pytest.fixture(params=["plain", "gzip"])
@@ -66,7 +69,7 @@ def test_bad_mixes_and_states_are_refused(make_mix):
         with pytest.raises(ValueError, match="weight"):
             make_mix(weights=weights)
     with pytest.raises(rio.RecordError, match="another mix"):
-        rio.RecordLoader(make_mix(weights=(1, 1)), 4).load_state_dict(rio.RecordLoader(make_mix(), 4).state_dict())
+        rio.RecordLoader(make_mix(seed=1), 4).load_state_dict(rio.RecordLoader(make_mix(), 4).state_dict())
 
 
 @pytest.mark.parametrize(
@@ -134,3 +137,75 @@ def test_sources_with_transforms_of_their_own_mix(numbered):
     assert set(seen) == {scale * number for scale in (1, 10, -1) for number in (1, 2, 3, 4)}
     mixed.set_epoch(0)
     assert ids(DataLoader(mixed, 5)) == seen
+
+
+@pytest.mark.parametrize("make", [rio.RecordLoader, lambda mixed, size: DataLoader(ChainDataset([mixed]), size)])
+@pytest.mark.parametrize("own", [None, {"id": lambda number: number + 0}, lambda sample: {"id": sample["id"]}])
+@pytest.mark.parametrize("later", [None, {"id": lambda number: number + 0}, dict])
+def test_source_says_which_stream_a_sample_is_from(numbered, make, own, later):
+    streams = {"b": rio.IterableRecordDataset(numbered([9]), ID)}
+    streams["a"] = rio.IterableRecordDataset(numbered([9], first=100), ID, transform=own)
+    mixed = rio.mix(streams, {"a": 1, "b": 3}, epoch_size=40, source="from")
+    mixed.transform = later
+    batches = list(make(mixed, 8))
+    assert all(batch["from"].tolist() == (batch["id"] // 100).tolist() for batch in batches)
+    assert sum(batch["from"].sum() for batch in batches) == 10
+
+
+def test_source_comes_last_in_a_tuple_and_takes_no_stored_name(numbered):
+    streams = [rio.IterableRecordDataset(numbered([4], first=first), ID, as_tuple=["id"]) for first in (0, 100)]
+    numbers, places = rio.RecordLoader(rio.mix(streams, [1, 1], source="from"), 20).peek()
+    assert places.tolist() == (numbers // 100).tolist()
+    with pytest.raises(ValueError, match="another name"):
+        rio.mix(streams, [1, 1], source="id")
+    with pytest.raises(ValueError, match="Name them alike"):
+        rio.mix({"a": streams[0]}, {"b": 1})
+
+
+def test_a_mixs_transform_follows_its_streams_and_is_fused_where_it_can_be(tmp_path):
+    path = write(tmp_path / "a", [{"id": 1, "image": encode_image(np.full((20, 30, 3), 100, np.uint8), "PNG")}])
+    streams = [rio.IterableRecordDataset(path, ID | {"image": rio.Image()}) for _ in range(2)]
+    mixed = rio.mix(streams, [1, 1], source="from")
+    mixed.transform = {"image": v2.Resize((8, 8)), "id": lambda number: number * 2}
+    streams[1].transform = {"image": v2.RandomInvert(1.0), "id": lambda number: number + 5}
+    for loader in (rio.RecordLoader(mixed, 20), RecordDataModule(mixed, batch_size=20).train_dataloader()):
+        batch = loader.peek()
+        assert batch["id"].tolist() == (2 + 10 * batch["from"]).tolist()
+        assert batch["image"].shape == (20, 3, 8, 8)
+        assert batch["image"][:, 0, 0, 0].tolist() == (100 + 55 * batch["from"]).tolist()
+    assert streams[0].transform is None
+    assert "because it follows another transform" in repr(mixed)
+
+
+@pytest.mark.parametrize(
+    "rare",
+    [
+        {"features": ID},
+        {"features": ID | {"task": rio.Bytes()}},
+        {"features": ID, "transform": lambda sample: {"id": sample["id"]}},
+        {"features": ID, "transform": lambda sample: {"id": sample["id"], "task": b"pick"}},
+    ],
+)
+def test_a_rare_source_that_cannot_share_a_batch_is_refused_at_once(tmp_path, rare):
+    path = write(tmp_path / "a", [{"id": 1, "task": "pick"}])
+    usual = rio.IterableRecordDataset(path, ID | {"task": rio.Text()}, transform=dict if "transform" in rare else None)
+    with pytest.raises((ValueError, rio.FeatureError), match="'task'"):
+        next(iter(DataLoader(rio.mix([usual, rio.IterableRecordDataset(path, **rare)], [9999, 1]), 4)))
+
+
+def test_a_collate_fn_may_batch_unlike_sources(tmp_path):
+    path = write(tmp_path / "a", [{"id": 1, "task": "pick"}])
+    streams = [rio.IterableRecordDataset(path, features) for features in (ID, ID | {"task": rio.Text()})]
+    assert set(map(len, rio.RecordLoader(rio.mix(streams, [1, 1]), 20, collate_fn=list).peek())) == {1, 2}
+
+
+def test_class_names_must_agree(tmp_path):
+    streams = []
+    for place, classes in enumerate((["cat"], ["cat", "dog"], ["cat", "fox"])):
+        write(tmp_path / str(place) / "a", [{"label": 0}])
+        (tmp_path / str(place) / "classes.json").write_text(json.dumps(classes))
+        streams.append(rio.IterableRecordDataset(tmp_path / str(place) / "a", {"label": rio.Int64()}))
+    with pytest.raises(ValueError, match=r"1 means 'dog' in stream 1 .* 'fox' in stream 2"):
+        rio.mix(streams, [1, 1, 1])
+    streams[2].transform = {"label": lambda label: label * 2}
+    assert len(rio.mix(streams, [1, 1, 1], epoch_size=3)) == 3

@@ -133,7 +133,7 @@ def _records_of(dataset: Any) -> tuple[ShardSet, range | Array, bool]:
         shards, numbers, skips = _records_of(dataset.dataset)
         return shards, Selection(numbers).at(checked_indexes(dataset.indices, len(numbers))), skips
     source = getattr(dataset, "_source", None)
-    if source is None or not isinstance(source.records, ShardRecords):
+    if source is None or source.samples or not isinstance(source.records, ShardRecords):
         raise TypeError(
             f"convert_records copies stored records, and this {type(dataset).__name__} makes other samples. "
             "Write them with convert_samples."

@@ -19,10 +19,12 @@ class Clip(NamedTuple):
     cuts: tuple[tuple[Cut, str], ...]  # each with the name that it gets in that Example
     offsets: tuple[int, ...]
     is_stacked: bool  # else it has one offset, and no axis for it
+    has_default: bool = False  # so it is marked in the datasets that have it too
+    is_absent: bool = False
 
     @property
     def marks_ends(self) -> bool:
-        return self.is_stacked or any(self.offsets)
+        return self.is_stacked or self.has_default or any(self.offsets)
 
     @property
     def pad_path(self) -> FeaturePath:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ class DerivedRecords(Records):
     """Samples that are made from `selection` of the records of `shards`."""
 
     noun: str  # for one sample
+    stored: int = 0  # as in `before_growth`
 
     def __init__(self, shards: ShardSet, selection: Selection) -> None:
         self.shards, self.selection = shards, selection
@@ -48,6 +50,16 @@ class DerivedRecords(Records):
         """The same samples, for a reader of just these features."""
         return self
 
+    def before_growth(self, stored: int) -> DerivedRecords:
+        earlier = copy.copy(self)
+        earlier.stored, earlier.selection = stored, self.selection.below(stored)
+        earlier._number_samples()
+        return earlier
+
+    def _number_samples(self) -> None:
+        """Works out all that rests on `selection`."""
+        raise NotImplementedError
+
     def plan_reads(self, numbers: Array, *, is_window: bool) -> PlannedReads:
         raise NotImplementedError
 
@@ -61,7 +73,8 @@ class DerivedRecords(Records):
         return reads.payloads()
 
     def fingerprint_with(self, *settings: object) -> str:
-        return "/".join([self.shards.fingerprint(), self.selection.fingerprint(), self.noun, *map(str, settings)])
+        data = self.shards.fingerprint(self.stored)
+        return "/".join([data, self.selection.fingerprint(), self.noun, *map(str, settings)])
 
 
 def raise_unless_skipped(

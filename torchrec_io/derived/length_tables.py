@@ -1,25 +1,31 @@
-"""How many values each record has of some features."""
+"""A number for each record: how many values it has of a feature, or a size of its image."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._util.arrays import Array
-from ..errors import CorruptRecordError, FeatureError, LimitError
+from .._util.spans import Spans
+from ..errors import CorruptRecordError, ImageError, RecordError
 from ..features import specs
-from ..features.columns import Column, Corners, Dense, Jagged, Objects
+from ..features.columns import Column, Corners, Dense, Jagged, Zipped
 from ..features.decoders import Context
 from ..features.schema import SpecSchema
+from ..images.decoding import stated_sizes
 from ..records.feature_tables import UNREADABLE, FeatureTables
 from ..records.payloads import Payloads
 from ..records.reads import read_payloads
+from ..records.selection import Selection
 from ..records.shard_set import ShardSet
+from .common import raise_unless_skipped
+
+_CHUNK = 1 << 20
 
 
 def decode_column(schema: SpecSchema, payloads: Payloads, shards: ShardSet) -> Column:
@@ -36,7 +42,8 @@ def lengths_of(column: Column) -> Array:
         return np.diff(column.offsets)
     if isinstance(column, Dense):
         return np.full(len(column.array), (*column.array.shape, 1)[1])
-    assert isinstance(column, Objects)
+    if isinstance(column, Zipped):
+        return np.full(len(lengths_of(column.views[0])), len(column.views))
     items = (item.values if isinstance(item, Corners) else item for item in column.items)
     return np.array([len(item) if isinstance(item, list) or np.ndim(item) else 1 for item in items], np.int64)
 
@@ -46,61 +53,100 @@ def _counted_as(spec: Any, name: str) -> Any:
     if isinstance(spec, specs.WordSpec | specs.Bytes | specs.Image):
         given: Any = spec.default
         default = given if given is specs.NO_DEFAULT else np.zeros(np.shape(given), int).tolist()
-        spec = specs.Hashed(1, key=spec.key, shape=spec.shape, default=default, sequence=spec.sequence)
-    if isinstance(spec, specs.ArraySpec):
+        spec = specs.Hashed(
+            1, key=spec.key, shape=spec.shape, default=default, sequence=spec.sequence, ragged="offsets"
+        )
+    if isinstance(spec, specs.ArraySpec) and not spec.is_keyed:
         spec = dataclasses.replace(spec, pad_value=0, max_length=None, ragged="pad")
     has_key = isinstance(spec, specs.StoredSpec | specs.Annotation)
     return dataclasses.replace(spec, key=spec.key or name) if has_key else spec
 
 
-def _counts(schema: SpecSchema, payloads: Payloads, shards: ShardSet) -> Array:
+class Measure(NamedTuple):
+    subject: list[Any]  # names its table
+    of: Callable[[Payloads], Array]
+
+
+def _counts(measure: Measure, payloads: Payloads, errors: type[Exception]) -> Array:
     try:
-        return lengths_of(decode_column(schema, payloads, shards))
-    except (FeatureError, LimitError):  # it matters only if the record is selected
-        if len(payloads.numbers) == 1:
-            return np.array([UNREADABLE])
+        return measure.of(payloads)
+    except errors:  # it matters only if the record is selected
+        if len(payloads.numbers) <= 1:
+            return np.full(len(payloads.numbers), UNREADABLE)
     middle = len(payloads.numbers) // 2
     halves = payloads.take(slice(middle)), payloads.take(slice(middle, None))
-    return np.concatenate([_counts(schema, half, shards) for half in halves])
+    return np.concatenate([_counts(measure, half, errors) for half in halves])
 
 
 def _scan(
-    shards: ShardSet, schemas: Sequence[SpecSchema], numbers: Array, wanted: Sequence[int]
+    shards: ShardSet, measures: Sequence[Measure], errors: type[Exception], numbers: Array, wanted: Sequence[int]
 ) -> list[dict[str, Array]]:
     payloads = read_payloads(shards, numbers)
     is_intact = ~np.isin(numbers, list(payloads.damage))
     counts = np.full((len(wanted), len(numbers)), UNREADABLE, np.uint32)
     for own, table in zip(counts, wanted, strict=True):
-        own[is_intact] = _counts(schemas[table], payloads.take(is_intact), shards)
+        own[is_intact] = _counts(measures[table], payloads.take(is_intact), errors)
     return [{"counts": own} for own in counts]
 
 
 class LengthTables:
     def __init__(
-        self,
-        shards: ShardSet,
-        spec_by_name: Mapping[str, Any],
-        first: Array,
-        all_specs: Mapping[Any, Any] | None = None,
+        self, shards: ShardSet, measures: Sequence[Measure], first: Array, has_user_code: bool = False
     ) -> None:
         """`first` has a record that is tried before the scan, so that a wrong spec fails at once."""
-        counted = {name: _counted_as(spec, name) for name, spec in spec_by_name.items()}
-        self._shards = shards
-        self._schemas = [SpecSchema({(name,): spec}, {}, all_specs) for name, spec in counted.items()]
+        self._shards, self._measures = shards, measures
         with contextlib.suppress(CorruptRecordError):
             for number in first.tolist():
                 self.check_record(number)
-        subjects = [["lengths", repr(spec)] for spec in counted.values()]
-        scan = functools.partial(_scan, shards, self._schemas)
-        self._tables = FeatureTables(shards, subjects, scan, "Counting values (once)")
+        scan = functools.partial(_scan, shards, measures, Exception if has_user_code else RecordError)
+        subjects = [measure.subject for measure in measures]
+        self._tables = FeatureTables(shards, subjects, scan, "Measuring records (once)", has_user_code=has_user_code)
 
     def counts(self, table: int, numbers: Array | slice) -> Array:
         return self._tables.read(table, "counts", numbers).astype(np.int64)
+
+    def checked_counts(self, table: int, selection: Selection, skips_damage: bool, if_damaged: int = 0) -> Array:
+        result = np.empty(len(selection), np.int64)
+        for start in range(0, len(selection), _CHUNK):
+            numbers = selection.at(np.arange(start, min(start + _CHUNK, len(selection))))
+            counts = self.counts(table, numbers)
+            raise_unless_skipped(self._shards, numbers[counts == UNREADABLE], self.check_record, skips_damage)
+            result[start : start + _CHUNK] = np.where(counts == UNREADABLE, if_damaged, counts)
+        return result
 
     def check_record(self, number: int) -> None:
         """Raises what is wrong with it."""
         payloads = read_payloads(self._shards, np.array([number]))
         if payloads.damage:
             raise CorruptRecordError(payloads.damage[number])
-        for schema in self._schemas:
-            decode_column(schema, payloads, self._shards)
+        for measure in self._measures:
+            measure.of(payloads)
+
+
+def _lengths(schema: SpecSchema, shards: ShardSet, payloads: Payloads) -> Array:
+    return lengths_of(decode_column(schema, payloads, shards))
+
+
+def length_measure(shards: ShardSet, name: str, spec: Any, all_specs: Mapping[Any, Any] | None = None) -> Measure:
+    counted = _counted_as(spec, name)
+    schema = SpecSchema({(name,): counted}, {}, all_specs)
+    return Measure(["lengths", repr(counted)], functools.partial(_lengths, schema, shards))
+
+
+def _image_sizes(schema: SpecSchema, shards: ShardSet, axis: int, payloads: Payloads) -> Array:
+    column = decode_column(schema, payloads, shards)
+    files = [b"".join(column.row(row)[:1]) for row in range(len(payloads.numbers))]
+    sizes, failures = stated_sizes(Spans.of(files))
+    for row, error in failures.items():
+        raise ImageError(f"{shards.describe(int(payloads.numbers[row]))}: its image {error}")
+    return sizes[:, axis]
+
+
+def image_measures(shards: ShardSet, key: str, is_sequence: bool) -> list[Measure]:
+    """Height and width. Of several frames, the first counts."""
+    spec = specs.Bytes(() if is_sequence else (None,), key=key, sequence=is_sequence)
+    schema = SpecSchema({(key,): spec}, {})
+    return [
+        Measure([side, repr(spec)], functools.partial(_image_sizes, schema, shards, axis))
+        for axis, side in enumerate(("heights", "widths"))
+    ]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array, offsets_of, runs_of
+from .._util.arrays import Array, offsets_of
 from ..errors import FeatureError
 from ..features.columns import FeaturePath
 from ..features.schema import Schema
@@ -16,15 +17,15 @@ from ..images.recipe import ImagePlan
 from ..order.packing import BestFit, EndToEnd, Segments
 from ..order.permutation import Use, derive_key
 from ..records.feature_tables import UNREADABLE
-from ..records.payloads import Composites
-from ..records.reads import plan_reads
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
 from .common import DerivedRecords, raise_unless_skipped
 from .length_tables import LengthTables
-from .row_schema import RowFormat, RowSchema
+from .row_reads import PIECE_TOKENS, PieceRowReads, Pieces, RowReads
+from .row_schema import RowFormat, RowSchema, TokenisedRowSchema
 
 _KEPT_LAYOUTS = 2
+_LONG_ROWS = 4  # where the mean token's document fills more rows, reading it whole for each is too slow
 _CHECKED_AT_ONCE = 1 << 20
 _EVEN_UP_TO_BYTES = 256 << 10  # documents this small cannot make one job far larger than the others
 
@@ -35,6 +36,7 @@ class DocumentLengths:
     def __init__(self, tables: LengthTables, selection: Selection, has_eos: bool) -> None:
         self.tables, self._selection, self._has_eos = tables, selection, has_eos
         self.any_damaged = False
+        self.longest: int | None = None  # a longer one counts as empty
 
     def stored(self, table: int, indexes: Array | slice) -> Array:
         numbers = self._selection.numbers[indexes] if isinstance(indexes, slice) else self._selection.at(indexes)
@@ -50,36 +52,13 @@ class DocumentLengths:
             lengths[lengths == UNREADABLE] = not self._has_eos
         if self._has_eos:
             lengths += 1
+        if self.longest:
+            lengths[lengths > self.longest] = 0
         return lengths
 
 
-class _RowReads:
-    """A sample's parts are its documents. Their facts are the stored length, the tokens to skip, and those to take."""
-
-    def __init__(
-        self, shards: ShardSet, numbers: Array, edges: Array, records: Array, facts: Array, is_window: bool
-    ) -> None:
-        distinct, self._places = np.unique(records, return_inverse=True)
-        self._reads = plan_reads(shards, distinct, is_window=is_window)
-        self._numbers, self._edges, self._facts, self.runs = numbers, edges, facts, self._reads.runs
-
-    def read(self, run: slice) -> None:
-        self._reads.read(run)
-
-    def payloads(self, rows: slice | Array = slice(None)) -> Composites:
-        numbers, starts = self._numbers[rows], self._edges[:-1][rows]
-        counts = self._edges[1:][rows] - starts
-        segments = runs_of(starts, counts)
-        parts, damage = self._reads.payloads(self._places[segments]), {}
-        if parts.damage:
-            for number, record in zip(numbers.repeat(counts).tolist(), parts.numbers.tolist(), strict=True):
-                if record in parts.damage:
-                    damage[number] = f"the packed row with {parts.damage[record]}"
-        return Composites(numbers, parts, offsets_of(counts), self._facts[segments], damage)
-
-
 class RowRecords(DerivedRecords):
-    """`seed` is None to keep the documents in order."""
+    """`seed` is None to keep the documents in order, and `too_long` is None to lay them end to end."""
 
     noun = "row"
 
@@ -88,42 +67,74 @@ class RowRecords(DerivedRecords):
         shards: ShardSet,
         selection: Selection,
         format: RowFormat,
-        splits: bool,
+        tables: LengthTables,
+        too_long: str | None,
         seed: int | None,
         skips_damage: bool,
     ) -> None:
         super().__init__(shards, selection)
-        self._format, self._seed, self._epoch = format, seed, 0
-        tables = LengthTables(shards, {"/".join(path): spec for path, spec in format.specs.items()}, selection.first())
-        self._lengths = DocumentLengths(tables, selection, format.eos is not None)
-        tokens = self._check_lengths(skips_damage)
-        self._best_fit = None if splits else BestFit(self._lengths, len(selection), format.width)
-        self._rows = self._best_fit.rows if self._best_fit else -(-tokens // format.width)
+        self._format, self._tables, self._seed, self._epoch = format, tables, seed, 0
+        self._too_long, self._skips_damage = too_long, skips_damage
+        self._number_samples()
+        is_cut = self._has_long_documents and not format.tokenise and all(map(Pieces.can_cut, format.specs.values()))
+        self._pieces = Pieces(shards, format.specs, selection) if is_cut else None
+
+    def _number_samples(self) -> None:
+        width = self._format.width
+        self._lengths = DocumentLengths(self._tables, self.selection, self._format.eos is not None)
+        self._check_lengths(self._skips_damage)
+        tokens = self._count_tokens()
+        self._best_fit = BestFit(self._lengths, len(self.selection), width) if self._too_long else None
+        self._rows = self._best_fit.rows if self._best_fit else -(-tokens // width)
         self._layouts: dict[tuple[int | None, bool], EndToEnd] = {}  # shared by the copies for each epoch
         self._layout: EndToEnd | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_layouts": {}, "_layout": None}
 
-    def _check_lengths(self, skips_damage: bool) -> int:
-        """Returns the tokens of all documents."""
-        names, tokens = ["/".join(path) for path in self._format.specs], 0
-        for start in range(0, len(self.selection), _CHECKED_AT_ONCE):
-            chunk = slice(start, start + _CHECKED_AT_ONCE)
+    def _chunks(self) -> list[slice]:
+        return [slice(start, start + _CHECKED_AT_ONCE) for start in range(0, len(self.selection), _CHECKED_AT_ONCE)]
+
+    def _count_tokens(self) -> int:
+        """Also settles what becomes of long documents."""
+        width, tokens, squares, self.dropped, digest = self._format.width, 0, 0.0, 0, hashlib.sha256()
+        for chunk in self._chunks():
+            lengths = self._lengths(chunk)
+            too_long = np.flatnonzero(lengths > width) if self._too_long in ("drop", "raise") else lengths[:0]
+            if len(too_long) and self._too_long == "raise":
+                where = self.shards.describe(int(self.selection.at(chunk.start + too_long)[0]))
+                raise FeatureError(
+                    f"{where}: its {lengths[too_long[0]]:,} tokens do not fit a row of {width:,}. "
+                    "Raise the width, or pass too_long='cut' or 'drop'."
+                )
+            lengths[too_long] = 0
+            tokens, squares = tokens + int(lengths.sum()), squares + float(np.square(lengths, dtype=float).sum())
+            self.dropped += len(too_long)
+            digest.update(lengths.data if self._format.tokenise else b"")
+        self._lengths.longest, self._lengths_digest = width if self.dropped else None, digest.hexdigest()[:16]
+        self._has_long_documents = squares > tokens * _LONG_ROWS * max(width, PIECE_TOKENS)
+        return tokens
+
+    def _check_lengths(self, skips_damage: bool) -> None:
+        names = ["/".join(path) for path in self._format.specs]
+        for chunk in self._chunks():
             counts = np.stack([self._lengths.stored(table, chunk) for table in range(len(names))])
             if len(unreadable := np.flatnonzero((counts == UNREADABLE).any(axis=0))):
                 self._lengths.any_damaged = True
-                numbers = self.selection.at(start + unreadable)
+                numbers = self.selection.at(chunk.start + unreadable)
                 raise_unless_skipped(self.shards, numbers, self._lengths.tables.check_record, skips_damage)
             if len(uneven := np.flatnonzero((counts[1:] != counts[0]).any(axis=0))):
-                where = self.shards.describe(int(self.selection.at(start + uneven)[0]))
+                where = self.shards.describe(int(self.selection.at(chunk.start + uneven)[0]))
                 found = dict(zip(names, counts[:, uneven[0]].tolist(), strict=True))
                 raise FeatureError(
                     f"{where}: its features differ in length: {found}. "
                     "Pack only features of one length, or leave the record out with select() and lengths()."
                 )
-            tokens += int(self._lengths(chunk).sum())
-        return tokens
+
+    @property
+    def has_slow_seeks(self) -> bool:
+        """A row of a text costs the tokenising of all of it."""
+        return self.shards.has_slow_seeks or (self._has_long_documents and self._format.tokenise is not None)
 
     @property
     def stream_bytes(self) -> int:
@@ -132,7 +143,8 @@ class RowRecords(DerivedRecords):
     @property
     def largest_size(self) -> int | None:
         largest = self.shards.located.table.largest_frame
-        return max(self.stream_bytes // max(self._rows, 1), 1) if largest and largest <= _EVEN_UP_TO_BYTES else None
+        is_even = self._pieces or (largest and largest <= _EVEN_UP_TO_BYTES)
+        return max(self.stream_bytes // max(self._rows, 1), 1) if is_even else None
 
     def __len__(self) -> int:
         return self._rows
@@ -160,7 +172,7 @@ class RowRecords(DerivedRecords):
         return self._layout.segments(numbers)
 
     def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema:
-        return RowSchema(self._format, specs, self.shards)
+        return (TokenisedRowSchema if self._format.tokenise else RowSchema)(self._format, specs, self.shards)
 
     def sizes(self, numbers: Array) -> Array:
         """Of each row's documents. One that several of these rows share counts for the first."""
@@ -172,17 +184,22 @@ class RowRecords(DerivedRecords):
         sizes[first_uses] = self.shards.locate(self.selection.at(distinct)).sizes
         return np.diff(offsets_of(sizes)[edges])
 
-    def plan_reads(self, numbers: Array, *, is_window: bool) -> _RowReads:
-        edges, documents, skips, takes = self._segments(numbers)
-        facts = np.stack([self._lengths.stored(0, documents), skips, takes], axis=1)
-        return _RowReads(self.shards, numbers, edges, self.selection.at(documents), facts, is_window)
+    def plan_reads(self, numbers: Array, *, is_window: bool) -> RowReads:
+        segments = self._segments(numbers)
+        lengths = self._lengths.stored(0, segments.documents)
+        segments = segments._replace(documents=self.selection.at(segments.documents))
+        if self._pieces:
+            return PieceRowReads(self._pieces, numbers, segments, lengths, is_window)
+        return RowReads(self.shards, numbers, segments, lengths, is_window)
 
     def describe(self, number: int) -> str:
         return f"packed row {number} of the source that starts with {self.shards.files[0].name}"
 
     def fingerprint(self) -> str:
-        return self.fingerprint_with(self._format.width, self._format.eos is not None, self._best_fit is None)
+        settings = self._format.width, self._format.eos is not None, self._best_fit is None
+        return self.fingerprint_with(*settings, *["drop"] * bool(self.dropped))
 
     def marks(self) -> dict[str, list[str]]:
         keys = [str(spec.key or "/".join(path)) for path, spec in self._format.specs.items()]
-        return self.shards.marks() | {"packed features": keys}
+        marks = self.shards.marks(self.stored) | {"packed features": keys}
+        return marks | ({"numbers of tokens": [self._lengths_digest]} if self._format.tokenise else {})

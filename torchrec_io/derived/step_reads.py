@@ -40,7 +40,7 @@ class _Needed(NamedTuple):
 class StepReads:
     """A sample's parts are a first one that only names its record, and then the frames of each clip.
 
-    A frame's fact is whether it repeats an end step.
+    A frame's facts are its step, which may lie past either end, and the steps of its record.
     """
 
     def __init__(
@@ -95,11 +95,11 @@ class StepReads:
             starts.append(offsets[:-1].reshape(own_sizes.shape))
             total = int(offsets[-1])
         steps = np.add.outer(places.steps, [0, *(offset for clip in self._clips for offset in clip.offsets)])
-        is_pad = (steps < 0) | (steps >= places.lengths[:, None])
+        facts = np.stack([steps.ravel(), places.lengths.repeat(steps.shape[1])], axis=1)
         spans, each = Spans(data, np.hstack(starts).ravel(), np.hstack(sizes).ravel()), steps.shape[1]
         parts = Payloads(spans, places.records.repeat(each), np.full(steps.size, Content.EXAMPLE, np.uint8), {})
         by_number = {int(numbers[row]): problem for row, problem in damage.items()}
-        return Composites(numbers, parts, np.arange(len(numbers) + 1) * each, is_pad.ravel(), by_number)
+        return Composites(numbers, parts, np.arange(len(numbers) + 1) * each, facts, by_number)
 
     def _frames(self, clip: Clip, places: StepPlaces, damage: dict[int, str]) -> tuple[Spans, Array]:
         """Chunks that make the Examples when they are joined, and the size of each Example."""

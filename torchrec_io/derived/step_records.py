@@ -37,6 +37,7 @@ class StepRecords(DerivedRecords):
         shards: ShardSet,
         selection: Selection,
         clips: Sequence[Clip],
+        tables: StepTables,
         stride: int,
         per_record: int | None,
         seed: int,
@@ -47,10 +48,14 @@ class StepRecords(DerivedRecords):
         self._seed, self._epoch = seed, 0
         offsets = [0, *(offset for clip in clips for offset in clip.offsets)]
         self._before, self._after = -min(offsets), max(offsets)
-        self._tables = StepTables(shards, [cut for clip in clips for cut, _ in clip.cuts], selection.first())
-        self._lengths = self._checked_lengths(skips_damage)
-        counts = -(-np.abs(self._lengths) // stride)
-        self._starts = offsets_of(counts if per_record is None else np.full(len(counts), per_record))
+        self._tables = tables
+        self._skips_damage = skips_damage
+        self._number_samples()
+
+    def _number_samples(self) -> None:
+        self._lengths = self._checked_lengths(self._skips_damage)
+        counts = -(-np.abs(self._lengths) // self._stride)
+        self._starts = offsets_of(counts if self._per_record is None else np.full(len(counts), self._per_record))
 
     def _checked_lengths(self, skips_damage: bool) -> Array:
         """-1 for a damaged record."""
@@ -90,6 +95,11 @@ class StepRecords(DerivedRecords):
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    def first_episode(self) -> tuple[Array, Array]:
+        """The number and the length of the first record that has steps, or of none."""
+        index = np.flatnonzero(self._lengths > 0)[:1]
+        return self.selection.at(index), self._lengths[index]
 
     def in_epoch(self, epoch: int, in_blocks: bool) -> StepRecords:
         if self._per_record is None:
@@ -149,4 +159,5 @@ class StepRecords(DerivedRecords):
         return self.fingerprint_with(self._stride, self._per_record)
 
     def marks(self) -> dict[str, list[str]]:
-        return self.shards.marks() | {"numbers of steps": [hashlib.sha256(self._starts.data).hexdigest()[:16]]}
+        steps = hashlib.sha256(self._starts.data).hexdigest()[:16]
+        return self.shards.marks(self.stored) | {"numbers of steps": [steps]}

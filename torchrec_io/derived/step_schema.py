@@ -18,6 +18,7 @@ from ..images.recipe import ImagePlan
 from ..records.payloads import Composites
 from ..records.shard_set import ShardSet
 from .clips import Clip
+from .made_steps import Computed, Made
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,11 +58,14 @@ class StepSchema(Schema):
         """`whole_bytes` has what a feature stores once for a record, and each step gets a copy of."""
         self._clips, self._paths, self._shards = clips, list(specs), shards
         self._schemas = {
-            path: SpecSchema({path: spec}, fused) for path, spec in specs.items() if not isinstance(spec, IsPad)
+            path: SpecSchema({path: spec}, fused) for path, spec in specs.items() if not isinstance(spec, IsPad | Made)
         }
+        self._made = {path: spec for path, spec in specs.items() if isinstance(spec, Made)}
+        if any(isinstance(spec, Computed) for spec in self._made.values()):
+            self.finish = self._compute
         frames = {clip.path: len(clip.offsets) for clip in clips if clip.is_stacked}
         rules = {path: Rule() if path in frames else own.rules.at(path) for path, own in self._schemas.items()}
-        self.rules = Rules(rules)
+        self.rules = Rules(dict.fromkeys(specs, Rule()) | rules)
         self.forms = {
             path: own.forms[path] and (f"{frames[path]} of {own.forms[path]}" if path in frames else own.forms[path])
             for path, own in self._schemas.items()
@@ -72,7 +76,8 @@ class StepSchema(Schema):
         repeats = Footprint(growth=max(frames.values(), default=1) - 1)
         wholes = [(own.footprint, whole_bytes.get(path, 0)) for path, own in self._schemas.items()]
         copies = (Footprint(one.bytes_for(2 * size) - one.fixed_bytes) for one, size in wholes)
-        self.footprint = Footprint.of_all([*scaled, repeats, *copies])
+        made = (Footprint(spec.example.nbytes * frames.get(path, 1)) for path, spec in self._made.items())
+        self.footprint = Footprint.of_all([*scaled, repeats, *copies, *made])
         self.is_native = all(own.is_native for own in self._schemas.values())
         self.is_random = is_drawn or any(own.is_random for own in self._schemas.values())
 
@@ -84,8 +89,13 @@ class StepSchema(Schema):
         for clip in self._clips:
             parts = firsts + np.arange(start, start + len(clip.offsets))
             start += len(clip.offsets)
+            numbers, lengths = np.moveaxis(steps.facts[parts], -1, 0)
             if clip.marks_ends:
-                columns[clip.pad_path] = Dense(steps.facts[parts if clip.is_stacked else parts[:, 0]])
+                is_pad = (numbers < 0) | (numbers >= lengths) | clip.is_absent
+                columns[clip.pad_path] = Dense(is_pad if clip.is_stacked else is_pad[:, 0])
+            if made := self._made.get(clip.path):
+                places = Dense(np.stack([steps.parts.numbers[parts], numbers, lengths], axis=-1))
+                columns[clip.path] = places if isinstance(made, Computed) else self._make(clip, places)
             if schema := self._schemas.get(clip.path):
                 column = self._decode_frames(clip.path, parts, context)
                 may_vary = schema.rules.at(clip.path).variable_axis is not None
@@ -96,6 +106,16 @@ class StepSchema(Schema):
             if path not in columns:  # it is not stored
                 columns[path] = self._decode_frames(path, firsts, context)
         return Columns({path: columns[path] for path in self._paths}, len(firsts))
+
+    def _make(self, clip: Clip, places: Any) -> Column:
+        """`places` has each frame's record, its step, and the steps of that record."""
+        column = self._made[clip.path].frames(*places.array.reshape(-1, 3).T)
+        return _stacked(column, len(places.array), len(clip.offsets), False) if clip.is_stacked else column
+
+    def _compute(self, columns: Columns) -> Columns:
+        clips = (clip for clip in self._clips if isinstance(self._made.get(clip.path), Computed))
+        computed = {clip.path: self._make(clip, columns.by_path[clip.path]) for clip in clips}
+        return Columns(columns.by_path | computed, columns.size)
 
     def _decode_frames(self, path: FeaturePath, parts: Array, context: Context) -> Column:
         assert isinstance(context.payloads, Composites)

@@ -67,7 +67,8 @@ class StepTables:
         with contextlib.suppress(CorruptRecordError):
             for number in first.tolist():
                 self.cut_record(number)
-        subjects = [["steps", *(cut if cut.row_bytes else cut[:-1])] for cut in self.cuts]  # as version 1 names them
+        # Version 1 names a table by the first five fields of its cut.
+        subjects = [["steps", *(cut if cut.may_end_short else cut[: 6 if cut.row_bytes else 5])] for cut in self.cuts]
         scan = functools.partial(_scan, shards, self.cuts)
         self._tables = FeatureTables(shards, subjects, scan, "Finding steps (once)")
 

@@ -56,7 +56,7 @@ def _decoded(source: Source, report: Callable[..., None] = log.warning) -> Itera
                 return [(numbers, error)]
         return read(numbers[: len(numbers) // 2]) + read(numbers[len(numbers) // 2 :])
 
-    for parts in ordered_map(read, _groups(source), min(usable_cores(), _MOST_THREADS)):
+    for parts in ordered_map(read, _groups(source), 1 if source.transform else min(usable_cores(), _MOST_THREADS)):
         for numbers, result in parts:
             if isinstance(result, Columns):
                 yield numbers, result

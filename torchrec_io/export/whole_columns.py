@@ -31,7 +31,7 @@ def read_whole_columns(source: Source) -> dict[str, Array]:
     # In stored order, so that compressed shards are inflated once whatever the selection's order.
     ordered, places = selection.sorted_with_places()
     groups = _in_groups(source, ordered) if len(selection) else [np.zeros(0, np.int64)]
-    parts = list(ordered_map(read, groups, usable_cores()))
+    parts = list(ordered_map(read, groups, 1 if source.transform else usable_cores()))
     columns = {name: joined([part.pop(name) for part in parts]) for name in list(parts[0])}
     return {name: values if places is None else values[places] for name, values in columns.items()}
 

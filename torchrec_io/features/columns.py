@@ -165,6 +165,7 @@ class Rule(NamedTuple):
     has_channels: bool = False  # a mask's further axes are no list of objects
     sizes: tuple[int, ...] = ()  # the spec's shape, with -1 for a size that varies
     seen: set[Any] | None = None  # the first shapes that were padded, which show the axis that varies
+    is_keyed: bool = False  # a sample is a list for each of several keys
 
 
 class Rules(NamedTuple):

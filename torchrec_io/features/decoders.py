@@ -134,7 +134,7 @@ class StringsDecoder(StoredDecoder):
     """A bytes list whose values each decode on their own."""
 
     footprint = Footprint(_OBJECT_BYTES, growth=1)
-    form: str | None = "bytes or text"
+    form: str | None = "bytes"
 
     def __init__(self, spec: Any, name: str, shape: tuple[int | None, ...] = ()) -> None:
         super().__init__(spec, name, Kind.BYTES, shape)

@@ -159,7 +159,7 @@ def _entries(name: str, column: Any, spec: Any) -> list[tuple[Key, StoredColumn]
     _require(getattr(spec, "plain_kind", None))
     if not isinstance(spec.key, tuple):
         return [(Key(name if spec.key is None else str(spec.key)), _stored(column, spec))]
-    _require(not isinstance(column, Jagged) and not is_arrow(column, "Array", "ChunkedArray"))
+    _require(not spec.is_keyed and not isinstance(column, Jagged) and not is_arrow(column, "Array", "ChunkedArray"))
     parts = as_array(column).swapaxes(0, 1)
     return [(Key(key), _from_array(part, spec, are_scalars=False)) for key, part in zip(spec.key, parts, strict=True)]
 

@@ -73,6 +73,9 @@ def _from_padded(values: Array, lengths: Array, axis: int) -> Jagged | list[Arra
 
 def _plain(column: Any, spec: Any) -> Any:
     fields = getattr(column, "_fields", None) if isinstance(column, tuple) else None
+    if fields == ("values", "offsets") and getattr(spec, "is_keyed", False):
+        lists = split(as_array(column.values), as_array(column.offsets))
+        return [lists[row :: len(lists) // len(spec.key)] for row in range(len(lists) // len(spec.key))]
     if fields == ("values", "offsets"):
         return _from_ragged(as_array(column.values), as_array(column.offsets), spec)
     if fields == ("values", "lengths"):

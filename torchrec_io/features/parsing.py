@@ -208,6 +208,8 @@ def _as_kind(values: Values, field: Field, row: int, content: int) -> Array | li
         return [] if field.kind == Kind.BYTES else np.zeros(0, _DTYPES[field.kind])
     if kind_of(values) == field.kind:
         return values if isinstance(values, list) else values.ravel()
+    if field.words and kind_of(values) == Kind.INT64:
+        return [b"%d" % value for value in np.ravel(values).tolist()]
     # MXNet and SageMaker store classes as floats, and SageMaker may store any number as an int32.
     if content != Content.EXAMPLE and not isinstance(values, list):
         if field.kind == Kind.FLOAT and content == Content.SAGEMAKER:

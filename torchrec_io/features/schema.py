@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from .. import _native
 from .._util.arrays import offsets_of
@@ -29,6 +29,8 @@ from .parsing import (
 )
 from .specs import TensorProto, decoder_for
 
+Finish: TypeAlias = Callable[[Columns], Columns]
+
 
 def flatten(tree: Mapping[str, Any], path: FeaturePath = ()) -> Iterator[tuple[FeaturePath, Any]]:
     for name, value in tree.items():
@@ -47,6 +49,7 @@ class Schema:
     footprint = Footprint(growth=1)
     forms: Mapping[FeaturePath, str | None] = {}
     is_random = can_read_directly = is_native = False
+    finish: Finish | None = None  # completes what `decode` gives, with code of the user's, so not on our threads
 
     def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
         """`describe` says where a record is, for an error."""

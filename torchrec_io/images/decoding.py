@@ -162,6 +162,16 @@ def _ask_pillow_for_sizes(
     return opened
 
 
+def stated_sizes(encoded: Spans) -> tuple[Array, dict[int, Exception]]:
+    """Each image's height and width, from its header, and the failures."""
+    sizes = np.zeros((len(encoded.starts), 2), np.int64)
+    failures: dict[int, Exception] = {}
+    if _native.jpeg:
+        _native.jpeg.read_sizes(*encoded, JPEG_SCANS.value, sizes)
+    _ask_pillow_for_sizes(encoded, np.flatnonzero(~sizes.all(axis=1)), sizes, failures)
+    return sizes, failures
+
+
 def decode_images(encoded: Spans, mode: str | None) -> tuple[list[Any] | Array, dict[int, Exception]]:
     """Untransformed arrays, and the failures."""
     [images], failures = ImageMaker(mode, ImagePlan((Recipe(),))).decode(encoded)

@@ -1,16 +1,17 @@
-"""Which source fills each slot of a weighted mix."""
+"""Which source fills each slot of a weighted mix, and how far each source has got."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from .._util.arrays import Array, offsets_of
 from .permutation import Use, derive_key, random_bits
-from .shares import History, Order, Placement, extend_history
+from .shares import History, Order, Placement, Taken
 
 _PERIOD = 262_139  # a prime, so that no world size makes a rank meet the same slots again and again
 _GROUP = 20  # slots that are shuffled among themselves: any longer stretch holds the weights to a few records
@@ -47,7 +48,7 @@ class Pattern:
     def __init__(self, quotas: tuple[int, ...], key: int) -> None:
         self._quotas, self._key, self._unshuffled = np.array(quotas), key, _evenly_spread(quotas)
         self._sources, self._turns = np.empty_like(self._unshuffled), np.empty(_PERIOD, np.int32)
-        self._is_made = np.zeros(-(-_PERIOD // _CHUNK), bool)
+        self._is_made, self._turns_by_chunk = np.zeros(-(-_PERIOD // _CHUNK), bool), _turns_by_chunk(quotas)
 
     def _make(self, chunk: int) -> None:
         start, stop = chunk * _CHUNK, min((chunk + 1) * _CHUNK, _PERIOD)
@@ -57,7 +58,7 @@ class Pattern:
         ranked[: len(slots)] = random_bits(self._key, slots) & np.uint64(0xFFFFFFFF << 32) | slots
         ranked.reshape(-1, _GROUP).sort(axis=1)
         sources = self._sources[start:stop] = self._unshuffled[ranked[: len(slots)].astype(np.uint32)]
-        before, counts = _turns_by_chunk(tuple(self._quotas.tolist()))[chunk]
+        before, counts = self._turns_by_chunk[chunk]
         turns = np.arange(len(slots)) + np.repeat(before - offsets_of(counts)[:-1], counts)
         self._turns[start:stop][np.argsort(sources, kind="stable")] = turns
         self._is_made[chunk] = True
@@ -76,12 +77,12 @@ class Pattern:
         sources = self._sources[within]
         return sources, periods * self._quotas.take(sources) + self._turns[within]
 
-    def turns_before(self, slot: int, source: int) -> int:
+    def turns_before(self, slot: int) -> Array:
+        """Of each source."""
         periods, within = divmod(slot, _PERIOD)
         self._make_those_of(np.array([within]))
-        start = within - within % _CHUNK  # shuffling moves no slot out of its chunk
-        earlier = np.concatenate([self._unshuffled[:start], self._sources[start:within]])
-        return periods * int(self._quotas[source]) + int(np.count_nonzero(earlier == source))
+        in_chunk = np.bincount(self._sources[within - within % _CHUNK : within], minlength=len(self._quotas))
+        return periods * self._quotas + self._turns_by_chunk[within // _CHUNK, 0] + in_chunk
 
 
 @functools.lru_cache(4)
@@ -89,21 +90,59 @@ def pattern_of(quotas: tuple[int, ...], seed: int, epoch: int) -> Pattern:
     return Pattern(quotas, derive_key(Use.MIX_PATTERN, seed, epoch))
 
 
-def pass_epoch(seed: int, epoch: int, source: int, number: int) -> int:
-    """The epoch that a source is read with on its `number`th pass."""
-    return derive_key(Use.MIX_PASS, seed, epoch, source, number)
+class SourcePlace(NamedTuple):
+    """The pass that a source is in, and its history there."""
+
+    key: int | str  # keeps its passes' orders apart from other sources'
+    number: int = 0
+    history: History = ()
+    size: int = 0  # this and `stored` are the pass's own, where the source has grown since it began
+    stored: int = 0
+
+    def order(self, whole: Order) -> Order:
+        """Ranks must finish a pass together, or one state could not describe them all."""
+        return whole._replace(remainder="pad", size=self.size or whole.size, stored=self.stored)
+
+    def following(self, passes: int = 1) -> SourcePlace:
+        return SourcePlace(self.key, self.number + passes)
+
+    def advanced(self, whole: Order, world_size: int, turns: Taken) -> SourcePlace:
+        if not turns:
+            return self
+        left = self.order(whole).share(0, self.history, Placement(0, world_size)).length
+        if turns < left:
+            return self._replace(history=self.order(whole).advanced(self.history, world_size, turns))
+        passes, turns = divmod(turns - left, -(-whole.size // world_size))
+        return self.following(1 + passes)._replace(history=whole.advanced((), world_size, turns))
 
 
-def source_progress(order: Order, pattern: Pattern, source: int, history: History) -> tuple[int, History]:
-    """The pass that a source is in, and its history there, when each rank mixes its own share of every source."""
-    number, slot = 0, 0
-    own: History = ()
-    for world_size, taken in history:
-        turns = pattern.turns_before(slot + taken, source) - pattern.turns_before(slot, source)
-        slot += taken
-        left = order.share(0, own, Placement(0, world_size)).length
-        if turns and turns >= left:
-            passes, turns = divmod(turns - left, order.share(0, (), Placement(0, world_size)).length)
-            number, own = number + 1 + passes, ()
-        own = extend_history(own, world_size, turns)
-    return number, own
+class MixPlace(NamedTuple):
+    """Where a mix's epoch starts. A mix is one schedule without end, and its epochs are stretches of it."""
+
+    origin: int  # the epoch that the schedule is drawn for
+    sources: tuple[SourcePlace, ...]  # at `slot`, where the weights last changed
+    slot: int = 0
+    dealt: tuple[tuple[int, int], ...] = ()  # since then: a (ranks, samples of them all) pair for each stretch
+    done: int = 0  # of this epoch's samples, before the weights changed
+    epochs_to_skip: int = 0  # whole ones, whose length is known only with the ranks and the batch size
+    absent: tuple[str, ...] = ()  # sources that were taken out, as JSON, so that they go on if they come back
+
+    def after(self, ranks: int, samples: int) -> MixPlace:
+        dealt = self.dealt
+        if dealt and dealt[-1][0] == ranks:
+            dealt, samples = dealt[:-1], dealt[-1][1] + samples
+        return self._replace(dealt=(*dealt, (ranks, samples))) if samples else self
+
+    def folded(self, pattern: Pattern, orders: Sequence[Order]) -> MixPlace:
+        """The same place, with all that was dealt counted in its sources."""
+        slot, sources = self.slot, self.sources
+        for ranks, samples in self.dealt:
+            each, spare = divmod(samples, ranks)
+            turns: list[Taken] = (pattern.turns_before(slot + each) - pattern.turns_before(slot)).tolist()
+            if spare:
+                turns[int(pattern.at(np.array([slot + each]))[0][0])] += Fraction(spare, ranks)
+            slot += each + (spare > 0)
+            sources = tuple(
+                source.advanced(order, ranks, own) for source, order, own in zip(sources, orders, turns, strict=True)
+            )
+        return self._replace(sources=sources, slot=slot, dealt=())

@@ -33,6 +33,8 @@ class Use(enum.IntEnum):
     FEATURE = 11
     PACKING = 12
     CLIPS = 13
+    DRAWS = 14
+    BUCKETS = 15
 
 
 def derive_key(use: Use, *parts: int | str) -> int:
@@ -86,3 +88,18 @@ def permute(positions: Array, size: int, key: int) -> Array:
         values[pending] = _feistel(values[pending], high, low, _round_keys(key))
         pending = pending[values[pending] >= size]
     return values
+
+
+def permute_each(positions: Array, sizes: Array, keys: Array) -> Array:
+    """As `permute`, with a size and a key for each position. It is quicker than it is uniform."""
+    widths = np.frexp(sizes - 1)[1].astype(np.uint64)
+    values, pending = positions.astype(np.uint64), np.arange(len(positions))
+    while len(pending):  # the rounds permute a power of two. A value that lands past its size goes round again.
+        own, width, key = values[pending], widths[pending], keys[pending]
+        mask, half = (np.uint64(1) << width) - np.uint64(1), (width >> np.uint64(1)) + np.uint64(1)
+        for bits in (key, key >> np.uint64(21), key >> np.uint64(42)):
+            own = (own + bits) * (bits >> np.uint64(10) | np.uint64(1)) & mask
+            own ^= own >> half
+        values[pending] = own
+        pending = pending[own.view(np.int64) >= sizes[pending]]
+    return values.view(np.int64)

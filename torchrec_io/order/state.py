@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from ..errors import RecordError
+from .mixing import MixPlace, SourcePlace
 from .shares import History, Order, records_seen
 
 _FORMAT, _VERSION = "torchrec_io.loader_state", 2
-_CHECKED_FIELDS = ("format", "version", "epoch", "history", "sources", "mix", "stream", "done", "place")
+_CHECKED_FIELDS = ("format", "version", "epoch", "history", "sources", "mix", "mix_place", "stream", "done", "place")
 _DAMAGED = "This state is damaged: {}. Use an earlier checkpoint."
 _LARGEST_WORLD, _LARGEST_COUNT, _LONGEST_HISTORY = 1 << 20, 1 << 48, 10_000
 
@@ -32,9 +34,7 @@ class Cursor(NamedTuple):
     epoch: int
     history: History
     orders: tuple[Order, ...]  # one for each source
-
-    def start_of(self, epoch: int) -> Cursor:
-        return Cursor(epoch, (), self.orders)
+    place: MixPlace | None = None
 
 
 class SourceIdentity(NamedTuple):
@@ -45,7 +45,7 @@ class SourceIdentity(NamedTuple):
     marks: Mapping[str, list[str]]  # as `Records.marks` gives them
 
 
-def _source_fields(order: Order, identity: SourceIdentity) -> dict[str, Any]:
+def source_fields(order: Order, identity: SourceIdentity) -> dict[str, Any]:
     return {
         "records": order.size,
         "data": identity.fingerprint,
@@ -79,44 +79,71 @@ def save_state(cursor: Cursor, identities: Sequence[SourceIdentity], mix: Mappin
         "version": _VERSION,
         "epoch": cursor.epoch,
         "history": [list(stretch) for stretch in cursor.history],
-        "sources": [_source_fields(*pair) for pair in zip(cursor.orders, identities, strict=True)],
+        "sources": [source_fields(*pair) for pair in zip(cursor.orders, identities, strict=True)],
         "mix": mix and dict(mix),
     }
+    if place := cursor.place:
+        lists = {"dealt": list(map(list, place.dealt)), "absent": list(map(json.loads, place.absent))}
+        state["mix_place"] = place._asdict() | lists | {"sources": list(map(place_fields, place.sources))}
     return with_checksum(state)
 
 
-def _whole(value: Any, lowest: int, highest: int) -> int:
+def place_fields(place: SourcePlace) -> dict[str, Any]:
+    return place._asdict() | {"history": [[ranks, int(ranks * taken)] for ranks, taken in place.history]}
+
+
+def load_source_place(saved: Mapping[str, Any]) -> SourcePlace:
+    history = tuple((ranks, Fraction(samples, ranks)) for ranks, samples in _stretches(saved["history"]))
+    return SourcePlace(**saved)._replace(history=history)
+
+
+def load_mix_place(saved: Mapping[str, Any]) -> MixPlace:
+    sources, absent = tuple(map(load_source_place, saved["sources"])), tuple(map(json.dumps, saved["absent"]))
+    return MixPlace(**saved)._replace(sources=sources, dealt=_stretches(saved["dealt"]), absent=absent)
+
+
+def _stretches(saved: Any) -> tuple[tuple[int, int], ...]:
+    whole(len(saved), 0, _LONGEST_HISTORY)
+    return tuple((whole(world, 1, _LARGEST_WORLD), whole(count, 1, _LARGEST_COUNT)) for world, count in saved)
+
+
+def whole(value: Any, lowest: int, highest: int) -> int:
     if type(value) is not int or not lowest <= value <= highest:
         raise TypeError
     return value
 
 
-def _refusal(difference: str) -> StateError:
+def refusal(difference: str) -> StateError:
     return StateError(
         f"This state was saved {difference}. Make the stream as it was then, "
         "or start a new epoch with set_epoch() instead of loading the state."
     )
 
 
-def _load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity) -> Order:
-    ours = _source_fields(order, identity)
+def saved_order(saved: Mapping[str, Any]) -> Order:
+    size, block, window = (whole(saved[name], 0, 1 << 62) for name in ("records", "block_records", "window_records"))
+    return Order(size, saved["seed"], saved["shuffle"], saved["remainder"], block, window)
+
+
+def load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity) -> Order:
+    ours = source_fields(order, identity)
     if saved["records"] != order.size:
-        raise _refusal(f"for other data: {saved['records']!r} records, and these files have {order.size}")
+        raise refusal(f"for other data: {saved['records']!r} records, and these files have {order.size}")
     if saved["data"] != identity.fingerprint:
-        raise _refusal("for other data: other files, the same files in another order, or another selection")
+        raise refusal("for other data: other files, the same files in another order, or another selection")
     for subject, marks in saved.get("marks", {}).items():
         if marks and identity.marks.get(subject) and set(marks).isdisjoint(identity.marks[subject]):
-            raise _refusal(f"for other data: the same shards, with other {subject}")
+            raise refusal(f"for other data: the same shards, with other {subject}")
     if saved["remainder"] in ("pad", "auto") and not identity.remainder_was_chosen:  # it goes on as it was saved
         order, ours["remainder"] = order._replace(remainder=saved["remainder"]), saved["remainder"]
     for setting in ("seed", "shuffle", "remainder", *["order"] * identity.order_was_chosen):
         if saved[setting] != ours[setting]:
-            raise _refusal(f"with {setting}={saved[setting]!r}, and this stream has {setting}={ours[setting]!r}")
+            raise refusal(f"with {setting}={saved[setting]!r}, and this stream has {setting}={ours[setting]!r}")
     if saved["order"] == "global":
         return order._replace(block_records=0, window_records=0)
     if identity.window_was_chosen and order.shuffle and order.window_records not in (0, saved["window_records"]):
-        raise _refusal("with another shuffle_window")
-    block, window = (_whole(saved[name], 1, 1 << 40) for name in ("block_records", "window_records"))
+        raise refusal("with another shuffle_window")
+    block, window = (whole(saved[name], 1, 1 << 40) for name in ("block_records", "window_records"))
     return order._replace(block_records=block, window_records=window)
 
 
@@ -129,31 +156,21 @@ def _check_position(cursor: Cursor, mix: Mapping[str, Any] | None, batch_size: i
         raise StateError(_DAMAGED.format(f"its position is past the {size:,} samples of an epoch"))
 
 
-def load_state(
-    state: Any,
-    orders: Sequence[Order],
-    identities: Sequence[SourceIdentity],
-    mix: Mapping[str, Any] | None,
-    batch_size: int,
-) -> Cursor:
+def load_state(state: Any, fit: Callable[[Mapping[str, Any], int, History], Cursor], batch_size: int) -> Cursor:
+    """`fit` makes the cursor, from the state with its epoch and history."""
     if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
         raise StateError("This is not a RecordLoader's state. Pass what RecordLoader.state_dict() returned.")
     if (version := state.get("version")) not in (1, _VERSION):
         raise StateError(f"This state has version {version!r}, from a newer torchrec_io. Upgrade to load it.")
     try:
         check_checksum(state, version)
-        if state["mix"] != mix or len(state["sources"]) != len(orders):
-            raise _refusal(f"for another mix: {state['mix']!r}, and this stream has {mix!r}")
-        _whole(len(state["history"]), 0, _LONGEST_HISTORY)
-        history = [
-            (_whole(world, 1, _LARGEST_WORLD), _whole(taken, 1, _LARGEST_COUNT)) for world, taken in state["history"]
-        ]
-        saved_orders = tuple(map(_load_order, state["sources"], orders, identities))
-        cursor = Cursor(_whole(state["epoch"], 0, 1 << 62), tuple(history), saved_orders)
+        if version == 1 and "mix_place" in state:
+            raise TypeError
+        cursor = fit(state, whole(state["epoch"], 0, 1 << 62), _stretches(state["history"]))
     except StateError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError):
         raise StateError(_DAMAGED.format("a field is missing or out of range")) from None
     if version == 1:
-        _check_position(cursor, mix, batch_size)
+        _check_position(cursor, state["mix"], batch_size)
     return cursor

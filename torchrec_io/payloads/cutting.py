@@ -26,6 +26,7 @@ class Cut(NamedTuple):
     is_optional: bool = False  # where it is absent, it has no steps
     lengths: str | None = None  # a feature that says how many units each step has
     row_bytes: int = 0  # of each step, where the strings are an array's bytes
+    may_end_short: bool = False  # its last piece
 
     @property
     def has_steps(self) -> bool:
@@ -91,12 +92,14 @@ def _rows(data: memoryview, place: tuple[int, int], cut: Cut) -> Array:
     starts, sizes = strings[:, 1], strings[:, 2] - strings[:, 1]
     if (strings[:, 0] != _FIRST).any() or (len(sizes) > 1 and cut.row_bytes > 1 and (sizes == 1).all()):
         raise _UnusualError
-    if (sizes % cut.row_bytes).any():
+    if cut.may_end_short and len(sizes) > 1:
+        raise _UnusualError
+    if (sizes % cut.row_bytes).any() and not cut.may_end_short:
         problem = f"{cut.key.name!r} has {sizes.sum():,} bytes, which do not fall into steps of {cut.row_bytes:,}"
         raise BadPayloadError(f"{problem}. Correct its shape")
-    counts = sizes // cut.row_bytes
+    counts = -(-sizes // cut.row_bytes)
     rows = starts.repeat(counts) + runs_of(np.zeros_like(counts), counts) * cut.row_bytes
-    return np.stack([rows, rows + cut.row_bytes], axis=1)
+    return np.stack([rows, np.minimum(rows + cut.row_bytes, (starts + sizes).repeat(counts))], axis=1)
 
 
 def _pieces(data: memoryview, places: Mapping[Key, tuple[int, int]], cut: Cut) -> Array:
@@ -117,7 +120,9 @@ def _pieces(data: memoryview, places: Mapping[Key, tuple[int, int]], cut: Cut) -
         return _rows(data, places[cut.key], cut)
     edges = _value_edges(data, *places[cut.key], cut.kind)
     count = len(edges) - 1
-    if cut.lengths is None:
+    if cut.may_end_short:
+        borders = np.append(np.arange(0, count, cut.unit), count)
+    elif cut.lengths is None:
         borders = np.arange(0, count + 1, cut.unit)
     else:
         lengths = stored_features(data, Content.EXAMPLE).get(Key(cut.lengths))

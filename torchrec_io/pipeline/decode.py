@@ -68,28 +68,30 @@ def decode_job(sources: Sequence[Source], fetching: FetchingJob, clock: Clock) -
             raise min(losses).error()
         parts.append(part)
         damaged += [(loss, request.between(loss.row, loss.row + 1)) for loss in losses]
-    placeholders = _starts_of_lost_batches(job, {loss.row for loss, _ in damaged})
+    lost_batches = _starts_of_lost_batches(job, {loss.row for loss, _ in damaged})
     for loss, record in damaged:
-        if loss.row in placeholders or not job.leaves_out_damaged:
-            parts.append(_replacement(sources[loss.source], record, loss, clock))
+        if loss.row in lost_batches or not job.leaves_out_damaged:
+            parts.append(_replacement(sources[loss.source].before_growth(record.stored), record, loss, clock))
     # Padding repeats a record whose loss is counted at its own turn.
     counted = sorted((loss for loss, record in damaged if record.valid[0]), key=lambda loss: loss.row)
-    return DecodedJob(job, parts, counted, placeholders)
+    return DecodedJob(job, parts, counted, lost_batches if job.keeps_empty_batches else frozenset())
 
 
 def _starts_of_lost_batches(job: Job, lost_rows: set[int]) -> frozenset[int]:
-    if not (lost_rows and job.keeps_empty_batches):
+    if not (lost_rows and (job.keeps_empty_batches or job.refills_lost_batches)):
         return frozenset()
     return frozenset(rows.start for rows, _ in job.batches if lost_rows.issuperset(range(rows.start, rows.stop)))
 
 
 def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> DecodedRequest:
     key = derive_key(Use.REPLACEMENT, source.options.seed, record.epoch, int(record.numbers[0]))
-    draws = random_bits(key, np.arange(_REPLACEMENT_TRIES)) % np.uint64(len(source.selection))
+    draws = random_bits(key, np.arange(_REPLACEMENT_TRIES)) % np.uint64(source.size)
     for index in dict.fromkeys(draws.tolist()):
-        numbers, seeds = source.numbers_and_seeds(record.epoch, np.array([index]))
-        request = Request(record.source, record.epoch, numbers, np.zeros(1, bool), seeds, np.array([loss.row]))
-        request = request._replace(in_blocks=record.in_blocks)
+        numbers, repeats, _ = source.members(record.epoch, np.array([index]))
+        seeds = source.seeds(record.epoch, numbers, repeats)
+        request = record._replace(
+            numbers=numbers[:1], valid=np.zeros(1, bool), seeds=seeds[:1], rows=np.array([loss.row])
+        )
         part, losses = _decode_request(source, request, None, clock)
         if not losses:
             return part

@@ -105,7 +105,8 @@ class Fetcher:
             shares[following] = _READ_AHEAD * rows[-1] / len(window.numbers)
         for wanted, share in shares.items():
             if wanted not in readers:
-                reads = records.in_epoch(wanted.epoch, in_blocks=True).plan_window(wanted.numbers)
+                then = self._sources[request.source].before_growth(wanted.stored).records
+                reads = then.in_epoch(wanted.epoch, in_blocks=True).plan_window(wanted.numbers)
                 readers[wanted] = _WindowReader(reads, pool, clock)
             readers[wanted].ask(share)
         return _Coming(readers[window], rows)

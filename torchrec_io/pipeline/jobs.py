@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array, split_by_size
+from .._util.arrays import Array, offsets_of, runs_of, split_by_size
 from ..errors import plural
 from ..order.shares import Placement
 from ..order.state import Cursor
@@ -52,6 +52,10 @@ class Batching(NamedTuple):
     job_bytes: int
     threads: int = 0
     drop_last: bool = False
+
+    @property
+    def multiple(self) -> int:
+        return (self.drop_last and self.size) or 1
 
 
 class Steps(NamedTuple):
@@ -111,6 +115,8 @@ def plan_jobs(
     is_exact = plan.remainder == "exact"
     # Ranks must count their batches alike, or one rank's state could not describe the others.
     keeps_empty = is_exact and placement.world_size > 1 and batching.size is not None
+    # A record from elsewhere would not fit a bucket.
+    on_damage = is_exact or plan.is_bucketed, keeps_empty, plan.is_bucketed and not is_exact
     while True:
         # Halves at both ends of a pass, so that its first batch comes soon and its threads finish together.
         to_an_end = done if share.stop is None else min(done, share.stop - done)
@@ -118,14 +124,23 @@ def plan_jobs(
         if not (size := len(positions)):
             break
         requests, edges = planner.requests(positions, np.arange(size)), np.append(np.arange(0, size, unit), size)
+        taken = done + unit + edges[:-1]  # a short batch counts in full, since the ranks' last ones may differ
+        if plan.is_bucketed:
+            requests, edges = _with_a_row_each(requests, size)
         stored, expected = _bytes_by_batch(plan.sources, requests, edges)
         fits = expected.sum() <= batching.job_bytes * 3 // 2
         for part in [slice(0, len(expected))] if fits else split_by_size(expected, batching.job_bytes):
             start, stop = int(edges[part.start]), int(edges[part.stop])
             own = requests if fits else [request.between(start, stop) for request in requests]
-            batches = _batches_of(stop - start, batching.size, done + start)
+            if batching.size is None:
+                batches = [BatchPlan(slice(0, stop - start), done + stop)]
+            else:
+                slices = itertools.starmap(
+                    slice, itertools.pairwise((edges[part.start : part.stop + 1] - start).tolist())
+                )
+                batches = list(map(BatchPlan, slices, taken[part].tolist()))
             sizes = int(stored[part].sum()), int(expected[part].sum())
-            yield Job([request for request in own if len(request.rows)], batches, *sizes, is_exact, keeps_empty)
+            yield Job([request for request in own if len(request.rows)], batches, *sizes, *on_damage)
         done += size
     for rows, taken in ending:
         positions = np.arange(rows.start, rows.stop)
@@ -134,12 +149,19 @@ def plan_jobs(
         yield Job(requests, [BatchPlan(slice(0, len(positions)), taken)], int(stored[0]), int(expected[0]))
 
 
+def following(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Cursor:
+    """Where the same loader starts after the whole epoch."""
+    ranks = placement.world_size, batching.multiple
+    return plan.settled(plan.after_epoch(cursor, *ranks), *ranks)
+
+
 def plan_epochs(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Iterator[Job | None]:
     """The rest of the epoch and all later ones. None stands at the end of each."""
     jobs = plan_jobs(plan, cursor, placement, batching)
     batching = batching._replace(threads=0)  # the threads stay busy across the ends
-    for epoch in itertools.count(cursor.epoch + 1):
-        upcoming, first_jobs = plan_jobs(plan, cursor.start_of(epoch), placement, batching), None
+    while True:
+        cursor = following(plan, cursor, placement, batching)
+        upcoming, first_jobs = plan_jobs(plan, cursor, placement, batching), None
         for job in jobs:
             last = job.requests[-1].in_window
             if last and len(plan.sources) == 1 and not (last.following and last.following.valid):
@@ -152,10 +174,15 @@ def plan_epochs(plan: Plan, cursor: Cursor, placement: Placement, batching: Batc
         jobs = itertools.chain(first_jobs or (), upcoming)
 
 
-def _batches_of(size: int, batch_size: int | None, done: int) -> list[BatchPlan]:
-    """A short batch counts in full, since the ranks' last ones may differ."""
-    step = batch_size or size
-    return [BatchPlan(slice(start, min(start + step, size)), done + start + step) for start in range(0, size, step)]
+def _with_a_row_each(requests: list[Request], batches: int) -> tuple[list[Request], Array]:
+    """For records that share their batch's row. Also gives the batches' edges."""
+    edges = offsets_of(np.bincount(np.concatenate([request.rows for request in requests]), minlength=batches))
+
+    def spread(rows: Array) -> Array:
+        counts = np.bincount(rows, minlength=batches)
+        return runs_of(edges[:-1], counts)
+
+    return [request._replace(rows=spread(request.rows)) for request in requests], edges
 
 
 def _usual_size(sources: Sequence[Source], batching: Batching) -> int:
@@ -167,6 +194,8 @@ def _usual_size(sources: Sequence[Source], batching: Batching) -> int:
         record_bytes *= 2
     most_samples = _TRANSFORMED_SAMPLES if any(source.transform for source in sources) else JOB_SAMPLES
     samples = max(min(batching.job_bytes // record_bytes, most_samples), 1)
+    if sources[0].is_bucketed:
+        samples //= max(len(source.selection) // max(source.order.size, 1) for source in sources) or 1
     if batching.size is None:
         return samples
     return min(max(samples // batching.size, 1), _JOB_BATCHES) * batching.size

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from .._util.arrays import Array, split_by_size
+from .._util.arrays import Array, offsets_of, runs_of, split_by_size
 from ..features.columns import Rules
-from ..order.shares import BlockShare, GlobalShare, Placement
-from ..order.state import Cursor, load_state, save_state
-from .request import Request, Taken, Window, WindowRows
-from .source import MEMORY_BUDGET, Source
+from ..order.shares import BlockShare, GlobalShare, History, Placement, Taken
+from ..order.state import Cursor, load_state, refusal, save_state
+from .request import Request, Window, WindowRows
+from .source import Source
 
+log = logging.getLogger("torchrec_io")
 Wanted: TypeAlias = Callable[[Array], Array] | None  # marks the positions that will be asked for; None means all
 
 
@@ -54,15 +56,37 @@ class Plan:
         plan.sources = tuple(sources)
         return plan
 
+    @property
+    def drawn_sources(self) -> dict[int, Source]:
+        return dict(enumerate(self.sources))
+
+    @property
+    def is_bucketed(self) -> bool:
+        return self.sources[0].is_bucketed
+
     def start(self, epoch: int) -> Cursor:
-        return Cursor(epoch, (), tuple(source.order for source in self.sources))
+        return self.start_of(Cursor(-2, (), tuple(source.order for source in self.sources)), epoch)
 
     def save(self, cursor: Cursor) -> dict[str, Any]:
-        return save_state(cursor, [source.identity for source in self.sources], self._mix_settings)
+        identities = [source.under(order).identity for source, order in zip(self.sources, cursor.orders, strict=True)]
+        return save_state(cursor, identities, self._mix_settings)
 
     def load(self, state: Any, batch_size: int = 1) -> Cursor:
-        identities = [source.identity for source in self.sources]
-        return load_state(state, self.start(0).orders, identities, self._mix_settings, batch_size)
+        return load_state(state, self._fit, batch_size)
+
+    def _fit(self, state: Mapping[str, Any], epoch: int, history: History) -> Cursor:
+        raise NotImplementedError
+
+    def start_of(self, cursor: Cursor, epoch: int) -> Cursor:
+        """Of an epoch that is chosen when the stream stands at `cursor`."""
+        raise NotImplementedError
+
+    def settled(self, cursor: Cursor, world_size: int, multiple: int) -> Cursor:
+        """With all that rests on the ranks that start there. Each takes a `multiple` of positions, under drop_last."""
+        raise NotImplementedError
+
+    def after_epoch(self, cursor: Cursor, world_size: int, multiple: int) -> Cursor:
+        return self.start_of(cursor, cursor.epoch + 1)
 
     def length(self, cursor: Cursor, placement: Placement) -> int | None:
         """The rank's positions in the rest of the epoch. None if there is no end."""
@@ -75,10 +99,37 @@ class Plan:
     def planner(self, cursor: Cursor, placement: Placement, wanted: Wanted) -> Planner:
         raise NotImplementedError
 
+    def share_planner(self, index: int, share: GlobalShare | BlockShare, wanted: Wanted, fits: float = 1) -> Planner:
+        """`fits` is the part of a window that may be held at once."""
+        source = self.sources[index].under(share.order)
+        if isinstance(share, GlobalShare):
+            return _GlobalPlanner(source, index, share)
+        return _BlockPlanner(source, index, share, wanted, fits)
+
 
 class SinglePlan(Plan):
     def __init__(self, source: Source) -> None:
         super().__init__([source], source.order.remainder, None)
+
+    def _fit(self, state: Mapping[str, Any], epoch: int, history: History) -> Cursor:
+        if state["mix"] is not None:
+            raise refusal("for a mix, and this is one stream")
+        [order] = map(self.sources[0].order_saved_as, state["sources"])
+        cursor = Cursor(epoch, history, (order,))
+        if order.stored:
+            log.warning("Shards were added since this state was saved. They are read from the next epoch's start.")
+        return cursor if history else self.start_of(cursor, epoch)
+
+    def start_of(self, cursor: Cursor, epoch: int) -> Cursor:
+        return Cursor(epoch, (), (self.sources[0].renewed(cursor.orders[0]),))
+
+    def settled(self, cursor: Cursor, world_size: int, multiple: int) -> Cursor:
+        """Where nothing is to repeat, some buckets are split until the ranks have as many each."""
+        source, order = self.sources[0], cursor.orders[0]
+        if not source.is_bucketed or order.remainder != "auto" or cursor.history:
+            return cursor
+        wanted = order._replace(size=-(-source.renewed(order).size // world_size) * world_size)
+        return cursor._replace(orders=(order._replace(size=source.under(wanted).size),))
 
     def length(self, cursor: Cursor, placement: Placement) -> int:
         return cursor.orders[0].share(cursor.epoch, cursor.history, placement).length
@@ -88,57 +139,47 @@ class SinglePlan(Plan):
 
     def planner(self, cursor: Cursor, placement: Placement, wanted: Wanted) -> Planner:
         share = cursor.orders[0].share(cursor.epoch, cursor.history, placement)
-        return share_planner(self.sources, 0, cursor.epoch, share, wanted)
-
-
-def share_planner(
-    sources: Sequence[Source], index: int, epoch: int, share: GlobalShare | BlockShare, wanted: Wanted
-) -> Planner:
-    if isinstance(share, GlobalShare):
-        return _GlobalPlanner(sources[index], index, epoch, share)
-    return _BlockPlanner(sources[index], index, epoch, share, wanted, _share_of_windows_that_fits(sources))
-
-
-def _share_of_windows_that_fits(sources: Sequence[Source]) -> float:
-    """The sources of a mix have one budget between them."""
-    in_blocks = [source for source in sources if source.order.block_records]
-    needed = sum(min(source.window_budget, source.records.stream_bytes) for source in in_blocks)
-    return min(max(MEMORY_BUDGET, *(source.window_budget for source in sources)) / max(needed, 1), 1)
+        return self.share_planner(0, share, wanted)
 
 
 class _GlobalPlanner:
-    def __init__(self, source: Source, index: int, epoch: int, share: GlobalShare) -> None:
-        self._source, self._index, self._epoch, self._share = source, index, epoch, share
+    def __init__(self, source: Source, index: int, share: GlobalShare) -> None:
+        self._source, self._index, self._share = source, index, share
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
-        indexes, valid = self._share.slots(positions)
-        numbers, seeds = self._source.numbers_and_seeds(self._epoch, indexes)
-        return [Request(self._index, self._epoch, numbers, valid, seeds, rows)]
+        share = self._share
+        return [self._source.request(self._index, share.epoch, share.order, *share.slots(positions), rows)]
 
 
 class _BlockPlanner:
-    def __init__(self, source: Source, index: int, epoch: int, share: BlockShare, wanted: Wanted, fits: float) -> None:
+    def __init__(self, source: Source, index: int, share: BlockShare, wanted: Wanted, fits: float) -> None:
         self._share_that_fits = fits
-        self._source, self._index, self._epoch, self._share, self._wanted = source, index, epoch, share, wanted
+        self._source, self._index, self._epoch, self._share, self._wanted = source, index, share.epoch, share, wanted
         self._upcoming: Iterator[Window] | None = None
 
     def _windows(self, first_position: int) -> Iterator[Window]:
         source, records = self._source, self._source.records.in_epoch(self._epoch, in_blocks=True)
         # The order cuts windows by the mean record size. One that turns out far larger is read in parts.
-        usual_bytes = max(source.window_budget // 2, self._share.window_records * source.mean_record_bytes)
+        usual_bytes = max(source.window_budget // 2, self._share.order.window_records * source.mean_record_bytes)
         if self._share_that_fits < 1:  # so is each, where the sources of a mix would hold too much together
             usual_bytes = int(min(usual_bytes, records.stream_bytes // 2) * self._share_that_fits)
-        for start, indexes, valid in self._share.windows(first_position):
+        for start, indexes, valid in self._share.windows(
+            first_position, source.samples.blocks if source.samples else None
+        ):
             positions = np.arange(start, start + len(indexes))
             if self._wanted:
                 kept = self._wanted(positions)
                 positions, indexes = positions[kept], indexes[kept]
-            numbers, repeats = source.block_selection.at(indexes), source.block_selection.repeats_at(indexes)
+            numbers, repeats, counts = source.members(self._epoch, indexes, in_blocks=True)
+            edges = None if counts is None else offsets_of(counts)
+            whole = Window(self._epoch, self._share.order.stored, positions, numbers, repeats, valid, edges)
             most_bytes = usual_bytes * 5 // 4
-            fits = 0 < len(numbers) * (records.largest_size or 1 << 62) <= most_bytes
-            for part in [slice(None)] if fits else split_by_size(records.sizes(numbers), most_bytes):
-                own_repeats = None if repeats is None else repeats[part]
-                yield Window(self._epoch, positions[part], numbers[part], own_repeats, valid)
+            if 0 < len(numbers) * (records.largest_size or 1 << 62) <= most_bytes:
+                yield whole
+                continue
+            sizes = records.sizes(numbers)
+            by_sample = sizes if edges is None else np.diff(offsets_of(sizes)[edges])
+            yield from map(whole.take, split_by_size(by_sample, most_bytes))
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:
         if self._upcoming is None:
@@ -160,8 +201,11 @@ class _BlockPlanner:
         first, last = window.positions[0], window.positions[-1]
         has_gaps = last - first >= len(window.positions)
         window_rows = window.positions.searchsorted(positions) if has_gaps else positions - first
+        if window.edges is not None:
+            counts = window.edges[window_rows + 1] - window.edges[window_rows]
+            window_rows, rows = runs_of(window.edges[window_rows], counts), rows.repeat(counts)
         numbers = window.numbers[window_rows]
         repeats = None if window.repeats is None else window.repeats[window_rows]
         valid, seeds = np.full(len(numbers), window.valid), self._source.seeds(self._epoch, numbers, repeats)
         in_window = WindowRows(window, window_rows, self._following)
-        return Request(self._index, self._epoch, numbers, valid, seeds, rows, in_window, in_blocks=True)
+        return Request(self._index, self._epoch, numbers, valid, seeds, rows, in_window, True, window.stored)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from .._util.arrays import Array
-
-Taken: TypeAlias = int | Fraction  # a mean over the ranks, where one batch has left them uneven
+from ..order.shares import Taken
 
 
 @dataclass(eq=False)
@@ -16,10 +14,18 @@ class Window:
     """Under block order: records that are read together, because they lie in few blocks."""
 
     epoch: int
+    stored: int
     positions: Array
     numbers: Array
     repeats: Array | None
     valid: bool
+    edges: Array | None  # where samples are batches: of each position's records
+
+    def take(self, part: slice) -> Window:
+        edges = None if self.edges is None else self.edges[part.start : part.stop + 1] - self.edges[part.start]
+        own = part if self.edges is None else slice(self.edges[part.start], self.edges[part.stop])
+        repeats = None if self.repeats is None else self.repeats[own]
+        return Window(self.epoch, self.stored, self.positions[part], self.numbers[own], repeats, self.valid, edges)
 
 
 class WindowRows(NamedTuple):
@@ -39,11 +45,12 @@ class Request(NamedTuple):
     rows: Array  # in the job, rising
     in_window: WindowRows | None = None
     in_blocks: bool = False  # whether its source has block order
+    stored: int = 0  # as in its order
 
     def take(self, part: slice | Array) -> Request:
         in_window = self.in_window and self.in_window._replace(rows=self.in_window.rows[part])
         arrays = self.numbers[part], self.valid[part], self.seeds[part], self.rows[part]
-        return Request(self.source, self.epoch, *arrays, in_window, self.in_blocks)
+        return Request(self.source, self.epoch, *arrays, in_window, self.in_blocks, self.stored)
 
     def between(self, start: int, stop: int) -> Request:
         """Its share of a job that is cut down to these rows."""
@@ -65,6 +72,7 @@ class Job(NamedTuple):
     expected_bytes: int = 0  # at most, as stored and as decoded together
     leaves_out_damaged: bool = False  # else an intact record takes a damaged one's place
     keeps_empty_batches: bool = False
+    refills_lost_batches: bool = False  # with one intact record, where damaged ones are left out
     threads: int = 1  # that may share its images
 
     @property

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from ..features.footprint import Footprint
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
 from ..order.shares import DEFAULT_WINDOW_BYTES, Order
-from ..order.state import SourceIdentity
+from ..order.state import SourceIdentity, load_order, saved_order
 from ..records.protocol import Records
 from ..records.selection import Selection
 from .request import Request
 
-MEMORY_BUDGET = 1 << 30  # of a loader: for its prefetched jobs, and again for its windows
+MEMORY_BUDGET = 1 << 30  # of a loader: for its prefetched jobs
 
 
 class Transform(Protocol):
@@ -28,6 +29,42 @@ class Transform(Protocol):
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
     def may_change(self, path: FeaturePath) -> bool: ...
     def note_uneven(self, path: FeaturePath) -> None: ...
+
+
+class Members(NamedTuple):
+    """The records of some samples."""
+
+    numbers: Array
+    repeats: Array | None  # how often each came before it in the epoch
+    counts: Array | None = None  # of each sample, where samples are batches
+
+
+class SampleMap(Protocol):
+    """Says which of a selection's records each sample of an epoch holds."""
+
+    are_batches: bool
+
+    @property
+    def size(self) -> int: ...
+    def members(self, epoch: int, indexes: Array) -> Members:
+        """Their numbers are places in the selection."""
+
+    def fingerprint(self) -> str: ...
+    def among(self, kept: Array) -> SampleMap:
+        """The same map of the records that a mask keeps."""
+
+    def fitted(self, order: Order) -> Order:
+        """A stream's own order, made for these samples."""
+        return order._replace(size=self.size)
+
+    def laid_out(self, order: Order) -> SampleMap:
+        """As it is under that order, whose size is 0 if it may have any."""
+        return self
+
+    @property
+    def blocks(self) -> Array | None:
+        """Their edges, where block order may not choose its own."""
+        return None
 
 
 class OrderOptions(NamedTuple):
@@ -39,6 +76,7 @@ class OrderOptions(NamedTuple):
     shuffle_window: int | None = None
     remainder: str = "auto"
     wants_padding: bool = False  # under "auto", since it is shuffled or marks it with `Valid`
+    share_of_window: int | None = None  # in place of the default, where a mix has too many sources for that
 
 
 class ErrorPolicy(NamedTuple):
@@ -55,6 +93,16 @@ class Source:
     options: OrderOptions = OrderOptions()  # noqa: RUF009
     errors: ErrorPolicy = ErrorPolicy()  # noqa: RUF009
     as_tuple: tuple[FeaturePath, ...] = ()
+    samples: SampleMap | None = None  # else each is one record. With one, `selection` is in the order of blocks.
+    place_name: str = ""  # of the feature that is to say which of a mix's sources a sample is from
+
+    @property
+    def size(self) -> int:
+        return self.samples.size if self.samples else len(self.selection)
+
+    @property
+    def is_bucketed(self) -> bool:
+        return self.samples is not None and self.samples.are_batches
 
     @functools.cached_property
     def rules(self) -> Rules:
@@ -67,7 +115,7 @@ class Source:
 
     @property
     def window_budget(self) -> int:
-        return self.options.shuffle_window or DEFAULT_WINDOW_BYTES
+        return self.options.shuffle_window or self.options.share_of_window or DEFAULT_WINDOW_BYTES
 
     @functools.cached_property
     def order(self) -> Order:
@@ -75,12 +123,43 @@ class Source:
         remainder = "pad" if options.remainder == "auto" and options.wants_padding else options.remainder
         order = Order(len(self.selection), options.seed, options.shuffle, remainder)
         if options.order == "block" or (options.order == "auto" and self.records.has_slow_seeks):
-            return order.in_blocks(self.mean_record_bytes, self.window_budget)
-        return order
+            # The other sources do the shuffling there, and small blocks would be slow to reach.
+            fewest_blocks = {"fewest_blocks": 1} if options.share_of_window else {}
+            order = order.in_blocks(self.mean_record_bytes, self.window_budget, **fewest_blocks)
+        return order if self.samples is None else self.samples.fitted(order)
+
+    @functools.cached_property
+    def _earlier(self) -> dict[int, Source]:
+        return {}
+
+    def before_growth(self, stored: int) -> Source:
+        if stored and stored not in self._earlier:
+            records = self.records.before_growth(stored)
+            samples = self.samples and self.samples.among(self.selection.are_below(len(records)))
+            selection = self.selection.below(len(records))
+            self._earlier[stored] = replace(self, records=records, selection=selection, samples=samples)
+        return self._earlier[stored] if stored else self
+
+    def under(self, order: Order) -> Source:
+        """What an order's indexes stand for."""
+        source = self.before_growth(order.stored)
+        samples = source.samples and source.samples.laid_out(order)
+        return source if samples is source.samples else replace(source, samples=samples)
+
+    def renewed(self, order: Order) -> Order:
+        """With the same settings, for a new epoch."""
+        return order._replace(size=self.under(order._replace(size=0, stored=0)).size, stored=0)
+
+    def order_saved_as(self, saved: Mapping[str, Any]) -> Order:
+        """Raises unless it is of this data, or of its first shards."""
+        stored = self.records.shards.stored_before_growth(saved["data"].partition("/")[0])
+        then = self.under(saved_order(saved)._replace(stored=stored))
+        return load_order(saved, self.order._replace(size=then.size, stored=stored), then.identity)
 
     @functools.cached_property
     def identity(self) -> SourceIdentity:
         fingerprint = f"{self.records.fingerprint()}/{self.selection.fingerprint()}"
+        fingerprint += "" if self.samples is None else f"/{self.samples.fingerprint()}"
         chosen = self.options.order != "auto", self.options.shuffle_window is not None, self.options.remainder != "auto"
         return SourceIdentity(fingerprint, *chosen, self.records.marks())
 
@@ -103,13 +182,24 @@ class Source:
         return largest is not None and largest <= 2 * self.mean_record_bytes
 
     def records_for(self, request: Request) -> Records:
-        return self.records.in_epoch(request.epoch, request.in_blocks)
+        return self.before_growth(request.stored).records.in_epoch(request.epoch, request.in_blocks)
 
     def seeds(self, epoch: int, numbers: Array, repeats: Array | None) -> Array:
         """For each record's augmentation. `repeats` says how often it was selected before."""
         seeds = random_bits(derive_key(Use.AUGMENTATION, self.options.seed, epoch), numbers)
         return seeds if repeats is None else np.where(repeats > 0, random_bits(seeds, repeats), seeds)
 
-    def numbers_and_seeds(self, epoch: int, indexes: Array) -> tuple[Array, Array]:
-        numbers = self.selection.at(indexes)
-        return numbers, self.seeds(epoch, numbers, self.selection.repeats_at(indexes))
+    def members(self, epoch: int, indexes: Array, in_blocks: bool = False) -> Members:
+        selection = self.block_selection if in_blocks else self.selection
+        indexes, draws, counts = (indexes, None, None) if self.samples is None else self.samples.members(epoch, indexes)
+        repeats = selection.repeats_at(indexes)
+        if draws is not None:
+            repeats = draws if repeats is None else draws << 24 | repeats
+        return Members(selection.at(indexes), repeats, counts)
+
+    def request(self, index: int, epoch: int, order: Order, indexes: Array, valid: Array, rows: Array) -> Request:
+        """Under global order. The records of a batch all have its row."""
+        numbers, repeats, counts = self.members(epoch, indexes)
+        if counts is not None:
+            valid, rows = valid.repeat(counts), rows.repeat(counts)
+        return Request(index, epoch, numbers, valid, self.seeds(epoch, numbers, repeats), rows, stored=order.stored)

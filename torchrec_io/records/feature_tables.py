@@ -34,7 +34,10 @@ class FeatureTables:
     It pickles without the arrays, and maps them again where it arrives.
     """
 
-    def __init__(self, shards: ShardSet, subjects: Sequence[Any], scan: Scan, title: str) -> None:
+    def __init__(
+        self, shards: ShardSet, subjects: Sequence[Any], scan: Scan, title: str, *, has_user_code: bool = False
+    ) -> None:
+        self._most_threads = 1 if has_user_code else _MOST_THREADS
         self._shards, self._subjects, self._scan, self._title = shards, subjects, scan, title
         self._tables: list[dict[str, CheckedArray]] | None = self._open(rebuild=None)
 
@@ -86,7 +89,7 @@ class FeatureTables:
         if not tables:
             return
         shards, folder = self._shards, self._paths(0)[-1].parent
-        threads = _MOST_THREADS if shards.remote else min(usable_cores(), _MOST_THREADS)
+        threads = self._most_threads if shards.remote else min(usable_cores(), self._most_threads)
         spools: list[dict[str, tuple[str, IO[bytes]]]] = [{} for _ in tables]
         parts = in_parts(shards, range(shards.num_records)) if shards.num_records else [np.zeros(0, np.int64)]
         with contextlib.ExitStack() as files, Progress(self._title, shards.num_records, "records") as progress:

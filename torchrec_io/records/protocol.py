@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from .._util.arrays import Array
 from .payloads import Fetched
+from .shard_set import ShardSet
 
 
 class PlannedReads(Protocol):
@@ -20,6 +21,8 @@ class PlannedReads(Protocol):
 
 class Records(Protocol):
     """Payloads by number. Safe to share between threads; it pickles small, and reopens itself where it arrives."""
+
+    shards: ShardSet
 
     @property
     def stream_bytes(self) -> int:
@@ -45,6 +48,9 @@ class Records(Protocol):
     def in_epoch(self, epoch: int, in_blocks: bool) -> Records:
         """What the numbers stand for then. It differs where samples are drawn or packed anew."""
         return self
+
+    def before_growth(self, stored: int) -> Records:
+        """As they were when there were only the shards of the first `stored` records."""
 
     def sizes(self, numbers: Array) -> Array:
         """The bytes that fetching each record holds."""

@@ -62,6 +62,15 @@ class Selection:
         """One number, or none."""
         return np.array(self.numbers[:1], np.int64)
 
+    def are_below(self, stop: int) -> Array:
+        return self.at(np.arange(len(self))) < stop
+
+    def below(self, stop: int) -> Selection:
+        numbers = self.numbers
+        if isinstance(numbers, range) and numbers.step > 0:
+            return Selection(range(numbers.start, min(numbers.stop, stop), numbers.step))
+        return Selection(self.at(np.flatnonzero(self.are_below(stop))))
+
     def select(self, records: Any) -> Selection:
         if (
             isinstance(records, range)

@@ -17,8 +17,8 @@ from .shard_set import LONGEST_READ, ShardSet
 
 
 class ShardRecords(Records):
-    def __init__(self, shards: ShardSet) -> None:
-        self.shards = shards
+    def __init__(self, shards: ShardSet, stored: int = 0) -> None:
+        self.shards, self._stored = shards, stored
 
     @property
     def stream_bytes(self) -> int:
@@ -41,7 +41,10 @@ class ShardRecords(Records):
         return self.shards.located.table.largest_frame
 
     def __len__(self) -> int:
-        return self.shards.num_records
+        return self._stored or self.shards.num_records
+
+    def before_growth(self, stored: int) -> ShardRecords:
+        return ShardRecords(self.shards, stored)
 
     def sizes(self, numbers: Array) -> Array:
         return self.shards.locate(numbers).sizes
@@ -69,7 +72,7 @@ class ShardRecords(Records):
         return self.shards.describe(number)
 
     def fingerprint(self) -> str:
-        return self.shards.fingerprint()
+        return self.shards.fingerprint(self._stored)
 
     def marks(self) -> dict[str, list[str]]:
-        return self.shards.marks()
+        return self.shards.marks(self._stored)

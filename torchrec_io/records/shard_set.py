@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import functools
 import hashlib
+import itertools
 import json
 import os
 import threading
 import warnings
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -224,14 +225,33 @@ class ShardSet:
             if self.verify or not damage.is_only_a_checksum:
                 raise CorruptRecordError(f"{describe_damage(file, facts, damage)}. {DAMAGE_ADVICE}")
 
-    def fingerprint(self) -> str:
-        """Tells this data from other data, wherever its files are."""
-        shards = [(count, facts.sample) for count, facts in zip(self.counts, self.facts, strict=True) if count]
+    def _first_shards(self, stored: int) -> list[tuple[int, ShardFacts]]:
+        """With their counts: those that hold the first `stored` records, or all for 0."""
+        shards = zip(itertools.accumulate(self.counts), self.counts, self.facts, strict=True)
+        return [(count, facts) for stop, count, facts in shards if not stored or stop <= stored]
+
+    def _fingerprints(self) -> Iterator[tuple[int, str]]:
+        """Of the shards up to each in turn, with the records that they hold. Each is the hash of a JSON list."""
+        so_far, stored = hashlib.sha256(b"["), 0
+        for count, facts in zip(self.counts, self.facts, strict=True):
+            if count:
+                so_far.update(b", " * bool(stored) + json.dumps([count, facts.sample]).encode())
+            closed, stored = so_far.copy(), stored + count
+            closed.update(b"]")
+            yield stored, closed.hexdigest()[:32]
+
+    def fingerprint(self, stored: int = 0) -> str:
+        """Tells this data from other data, wherever its files are. With `stored`, only its first shards count."""
+        shards = [(count, facts.sample) for count, facts in self._first_shards(stored) if count]
         return hashlib.sha256(json.dumps(shards).encode()).hexdigest()[:32]
 
-    def marks(self) -> dict[str, list[str]]:
+    def stored_before_growth(self, fingerprint: str) -> int:
+        """The records of the first shards, if those have this fingerprint and others follow. Else 0."""
+        return next((stored for stored, own in self._fingerprints() if own == fingerprint), 0) % (self.num_records or 1)
+
+    def marks(self, stored: int = 0) -> dict[str, list[str]]:
         """A damaged shard has none, so that a state outlives fetching it again."""
-        digests = ["" if facts.damage else facts.digest for facts in self.facts if facts.records]
+        digests = ["" if facts.damage else facts.digest for _, facts in self._first_shards(stored) if facts.records]
         return {"records": [hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]] * all(digests)}
 
     def locate(self, numbers: Array) -> Places:

@@ -109,7 +109,7 @@ INLINE bool put(Sink *sink, const void *values, size_t count, size_t item_size) 
 
 INLINE bool put_bytes(const Parser *parser, Sink *sink, Bytes value) {
     if (sink->words) {
-        int64_t number = number_of_word(sink->words, value.at, value.end - value.at);
+        int64_t number = sink->out ? number_of_word(sink->words, value.at, value.end - value.at) : 0;
         return put(sink, &number, 1, sizeof number);
     }
     int64_t span[2] = {value.at - parser->base, value.end - value.at};
@@ -186,7 +186,29 @@ static bool put_floats_as(int kind, Sink *sink, Bytes in) {
     return kind == KIND_INT64;
 }
 
+/* Integers that are read as words count as their decimal digits. */
+static bool put_digits(Sink *sink, Bytes feature) {
+    Bytes list, packed;
+    if (!read_delimited(&feature, &list) || feature.at != feature.end) return false;
+    if (list.at == list.end) return true;
+    if (*list.at++ != 0x0a || !read_delimited(&list, &packed) || list.at != list.end) return false;
+    while (packed.at < packed.end) {
+        uint64_t value;
+        uint8_t digits[32] = {0}, *end = digits + 20, *start = end;
+        if (!read_varint(&packed, &value)) return false;
+        uint64_t rest = (int64_t)value < 0 ? -value : value;
+        do *--start = '0' + rest % 10;
+        while (rest /= 10);
+        if ((int64_t)value < 0) *--start = '-';
+        int64_t number = number_of_word(sink->words, start, end - start);
+        if (!put(sink, &number, 1, sizeof number)) return false;
+    }
+    return true;
+}
+
 static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes feature) {
+    if (sink->words && feature.at < feature.end && *feature.at == (KIND_INT64 << 3 | 2))
+        return put_digits(sink, (Bytes){feature.at + 1, feature.end});
     while (feature.at < feature.end) {
         Bytes list, item;
         uint64_t value;
@@ -214,8 +236,8 @@ INLINE size_t item_size_of(const Column *column) {
 }
 
 INLINE Sink open_sink(const Column *column, size_t row) {
-    if (!column->values) return (Sink){0};
     const Words *words = column->words.buckets ? &column->words : NULL;
+    if (!column->values) return (Sink){.words = words};
     size_t item_size = item_size_of(column);
     if (column->width >= 0) return (Sink){column->values + row * column->width * item_size, 0, column->width, words};
     return (Sink){column->values + column->value_total * item_size, 0, column->value_capacity - column->value_total, words};

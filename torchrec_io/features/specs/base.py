@@ -156,8 +156,12 @@ class StoredSpec(Spec):
     def __post_init__(self) -> None:
         if isinstance(self.key, list | tuple) and self.may_stack:
             self._set("key", tuple(self.key))
-            if not self.key or not all(isinstance(key, str) for key in self.key) or None in self.sizes or self.sequence:
-                raise ValueError("key=[...] stacks one or more named features of a fixed shape, and no feature lists.")
+            varies = None in self.sizes and not self.is_keyed
+            if not self.key or not all(isinstance(key, str) for key in self.key) or varies or self.sequence:
+                raise ValueError(
+                    "key=[...] stacks one or more named features of a fixed shape, and no feature lists. "
+                    "Lists of numbers take it with shape=(None,) and ragged='offsets'."
+                )
         elif not isinstance(self.key, str | None):
             raise TypeError(f"key must be a string; got {self.key!r}. Only numbers and strings stack several keys.")
 
@@ -181,6 +185,11 @@ class StoredSpec(Spec):
         return tuple(getattr(self, "shape", ()))
 
     @property
+    def is_keyed(self) -> bool:
+        """Whether it is several lists, which batch key by key."""
+        return isinstance(self.key, tuple) and self.sizes == (None,) and getattr(self, "ragged", "") == "offsets"
+
+    @property
     def whole_shape(self) -> tuple[Any, ...]:
         """With the axes of steps and of stacked keys."""
         return (None,) * self.sequence + ((len(self.key),) if isinstance(self.key, tuple) else ()) + self.sizes
@@ -198,7 +207,7 @@ class StoredSpec(Spec):
             return None if one is None else self.stored_values(one, record)
 
         if isinstance(self.key, tuple):
-            if len(rows := np.atleast_1d(as_array(value))) != len(self.key):
+            if len(rows := list(value) if self.is_keyed else np.atleast_1d(as_array(value))) != len(self.key):
                 raise BadValueError(f"has {len(rows)} values for its {len(self.key)} keys")
             return [(Key(key), values_of(row)) for key, row in zip(self.key, rows, strict=True)]
         key = Key(name if self.key is None else str(self.key), self.sequence)

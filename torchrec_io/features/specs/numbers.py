@@ -17,7 +17,7 @@ from ..._util.arrays import Array, offsets_of
 from ...images.recipe import ImagePlan
 from ...payloads.dtypes import DType, convert, dtype_name, numpy_dtype
 from ...payloads.stored import Key, Kind, Values
-from ..columns import Column, Dense, Jagged, Rule, split
+from ..columns import Column, Dense, Jagged, Rule, Zipped, split
 from ..decoders import NO_DEFAULT, Context, Decoder, Grouped, StoredDecoder
 from ..encoding import (
     as_array,
@@ -60,7 +60,7 @@ class ArraySpec(StoredSpec):
     def rule(self) -> Rule:
         sizes = tuple(size if isinstance(size, int) else -1 for size in (None,) * self.sequence + self.sizes)
         axis = sizes.index(-1) if sizes.count(-1) == 1 else None
-        return Rule(axis, self.pad_value, self.max_length, self.ragged, sizes=sizes, seen=set())
+        return Rule(axis, self.pad_value, self.max_length, self.ragged, sizes=sizes, seen=set(), is_keyed=self.is_keyed)
 
     def form(self) -> str:
         return (
@@ -126,10 +126,14 @@ class NumbersDecoder(StoredDecoder):
         return values
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
+        if self.rule.is_keyed:
+            return Zipped(tuple(self._of_one_key(*pair, context) for pair in zip(stored, self.fields, strict=True)))
         if self._stacked:
             parts = [self._fixed(column, field, context) for column, field in zip(stored, self.fields, strict=True)]
             return Dense(np.stack(parts, axis=1).view(self._dtype))
-        column, field = stored[0], self.fields[0]
+        return self._of_one_key(stored[0], self.fields[0], context)
+
+    def _of_one_key(self, column: Stored, field: Field, context: Context) -> Column:
         if field.width >= 0:
             return Dense(self._fixed(column, field, context))
         unfilled, grouped = self._rows_to_fill(column, field, context), self._group(column, field)
@@ -190,7 +194,8 @@ class Int64(NumberSpec):
         shape: Of one sample. One `None` is a variable length.
         dtype: A torch dtype, a NumPy dtype or a name. A narrower one raises on overflow, and uint64 reads the same
             bits.
-        key: The stored name, if it differs from the sample's. A list of names stacks those features.
+        key: The stored name, if it differs from the sample's. A list of names stacks those features. With
+            `shape=(None,)` and `ragged="offsets"`, their lists make one `Ragged`, key by key, as TorchRec takes them.
         default: The value where the feature is absent or has no kind. Use `[]` for a variable length.
         sequence: Whether it is a SequenceExample's feature list. Its steps then come first in the shape.
         pad_value: Fills the shorter samples of a batch.
@@ -256,7 +261,7 @@ def _bucket_count(name: str, count: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class Hashed(WordSpec):
-    """Strings as int64 buckets, equal to `tf.strings.to_hash_bucket_fast`.
+    """Strings as int64 buckets, equal to `tf.strings.to_hash_bucket_fast`. An integer counts as its decimal digits.
 
     Args:
         buckets: How many there are.

@@ -34,13 +34,11 @@ def stored_strings(value: Any, shape: tuple[Any, ...]) -> Values:
 
 
 class StackedStringsDecoder(Decoder):
-    form = StringsDecoder.form
-
     def __init__(self, parts: Sequence[Decoder]) -> None:
         for part in parts:
             part.fields = [part.fields[0]._replace(role=Role.STACKED)]
         self._parts, self.fields = parts, [part.fields[0] for part in parts]
-        self.footprint = Footprint.of_all(part.footprint for part in parts)
+        self.footprint, self.form = Footprint.of_all(part.footprint for part in parts), parts[0].form
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         columns: list[Any] = [part.build([own], context) for part, own in zip(self._parts, stored, strict=True)]
@@ -86,6 +84,8 @@ class Bytes(StoredSpec):
 
 
 class TextDecoder(StringsDecoder):
+    form = "text"
+
     def _decode_one(self, data: memoryview) -> Any:
         try:
             return str(data, "utf-8")

@@ -106,6 +106,8 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
         return values
     if not path and any(value is None for value in values):
         raise _dropped("a record")
+    if rule.is_keyed and all(isinstance(value, list) for value in values):
+        return _collate_tensors([own for by_key in zip(*values, strict=True) for own in by_key], rules, path)
     model = next((value for value in values if isinstance(value, torch.Tensor)), None) if rule.inferred else None
     if model is not None:
         values = [model.new_empty(0) if type(value) is list and not value else value for value in values]  # nulls
@@ -130,6 +132,11 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
 def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     if isinstance(column, Dense):
         return to_torch(column.array) if isinstance(column.array, MaskPixels) else to_tensor(column.array)
+    if isinstance(column, Zipped) and rules.at(path).is_keyed:
+        lists: Any = column.views
+        lengths = np.concatenate([np.diff(own.offsets) for own in lists])
+        values = np.concatenate([own.values for own in lists]).view(lists[0].values.dtype)
+        return variable_lengths(to_tensor(values), lengths, rules.at(path))
     if isinstance(column, Zipped):
         return [_collate_column(view, rules, (*path, "")) for view in column.views]
     if not isinstance(column, Jagged):

@@ -13,6 +13,7 @@ from ...features.specs import TensorProto
 
 Features: TypeAlias = Mapping[str, object] | TensorProto | Callable[..., object] | None  # specs, or dicts of them
 SampleTransform: TypeAlias = Callable[[Any], object] | Mapping[str, object] | None  # callables, or dicts of them
+Numbers: TypeAlias = Sequence[float] | Array | torch.Tensor
 RecordChoice: TypeAlias = slice | Sequence[int] | Sequence[bool] | Array | torch.Tensor
 
 

@@ -79,7 +79,7 @@ class DatasetBase(Collating):
         self._source = self._processing.applied_to(Source(records, Selection(range(len(records))), Schema()))
 
     def __repr__(self) -> str:
-        noun = getattr(self._source.records, "noun", "record")
+        noun = "bucket" if self._source.is_bucketed else getattr(self._source.records, "noun", "record")
         size = f"{plural(self.num_records, noun)} in {plural(len(self._shard_set.files), 'shard')}"
         files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]
         lines = [
@@ -144,8 +144,8 @@ class DatasetBase(Collating):
 
     @property
     def num_records(self) -> int:
-        """The records, steps or rows on all ranks together."""
-        return len(self._source.selection)
+        """The records, steps, rows or buckets of an epoch, on all ranks together."""
+        return self._source.size
 
     @property
     def shards(self) -> list[Shard]:
@@ -164,10 +164,14 @@ class DatasetBase(Collating):
             >>> dataset.select(slice(10)).num_records
             10
         """
+        refuse_if_drawn(self, "select")
+        return self._view(selection=self._source.selection.select(records))
+
+    def _view(self: Self, **changes: Any) -> Self:
         view = shallow_copy(self)
         vars(view).pop("targets", None)
         view._processing = self._processing.copy()
-        view._source = dataclasses.replace(self._source, selection=self._source.selection.select(records))
+        view._source = dataclasses.replace(self._source, **changes)
         return view
 
     @overload
@@ -201,6 +205,17 @@ class DatasetBase(Collating):
         """
         return self._scans().lengths(name)
 
+    def image_sizes(self, name: str) -> Array:
+        """A row of height and width for each record's image, from its header. The first call scans the source.
+
+        Args:
+            name: A feature that holds an image file. An image that is skipped as damaged counts as 1 by 1.
+
+        Example:
+            >>> heights, widths = dataset.image_sizes("image").T
+        """
+        return self._scans().image_sizes(name)
+
     def to_arrow(self, names: str | Sequence[str] | None = None) -> pyarrow.RecordBatchReader:
         """A `pyarrow.RecordBatchReader` over all records in order, untransformed. It needs the extra `arrow`.
 
@@ -228,6 +243,7 @@ class DatasetBase(Collating):
         return self._scans().arrow_reader([names] if isinstance(names, str) else names)
 
     def _scans(self) -> Scans:
+        refuse_if_drawn(self, "column(), lengths(), image_sizes() or to_arrow")
         return Scans(self._shard_set, self._source, self._processing.found_specs, self._described)
 
     def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
@@ -242,11 +258,19 @@ class DatasetBase(Collating):
         return derived
 
 
-def refuse_to_derive(dataset: DatasetBase, function: str) -> None:
+def refuse_if_drawn(dataset: DatasetBase, function: str) -> None:
+    if dataset._source.samples:
+        raise TypeError(
+            f"What sample() or bucket() gives is new in each epoch. Call {function}() on the stream that it comes from."
+        )
+
+
+def refuse_to_derive(dataset: DatasetBase, function: str, *, takes_transform: bool = False) -> None:
     """Where its settings would be lost."""
+    refuse_if_drawn(dataset, function)
     if isinstance(dataset._source.records, DerivedRecords):
         raise TypeError(f"{function}() takes a dataset of records, and these are {dataset._source.records.noun}s.")
-    if dataset._processing.transform is not None or dataset._processing.as_tuple:
+    if (dataset._processing.transform is not None and not takes_transform) or dataset._processing.as_tuple:
         raise ValueError(
             f"{function}() reads the stored features, so this dataset's transform or as_tuple would be ignored. "
             "Leave them out, and give the result a transform."

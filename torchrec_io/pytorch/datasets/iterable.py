@@ -7,21 +7,25 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..._util.checks import check_choice, checked_count, optional_count
+import numpy as np
+
+from ..._util.arrays import Array
+from ..._util.checks import check_choice, checked_count, checked_numbers, optional_count
 from ..._util.trees import shallow_copy
 from ...derived.common import DerivedRecords
+from ...derived.draws import Draws
 from ...features.columns import FeaturePath
 from ...order.shares import REMAINDERS, Placement
 from ...pipeline.plan import SinglePlan
-from ...pipeline.source import ErrorPolicy, OrderOptions
+from ...pipeline.source import ErrorPolicy, OrderOptions, SampleMap
 from ...records.patterns import Paths
 from ...records.shard_set import describe_damage
 from ..adapters.ranks import RankFinder, checked_placement
 from ..loader.serving import ServingStream
 from ..loader.stream_core import StreamCore, log
 from ..transforms.processing import Processing
-from .argument_types import Features, RecordChoice, SampleTransform
-from .base import DatasetBase
+from .argument_types import Features, Numbers, RecordChoice, SampleTransform
+from .base import DatasetBase, refuse_if_drawn
 
 
 class IterableRecordDataset(DatasetBase, ServingStream):
@@ -163,3 +167,34 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         return self._followed_by(super().select(records))
 
     select.__doc__ = DatasetBase.select.__doc__
+
+    def sample(self, weights: Numbers, epoch_size: int | None = None) -> IterableRecordDataset:
+        """A stream that draws records in proportion to their weights, anew each epoch.
+
+        A record's count in an epoch is within 1 of its expectation. Each time that it comes, it is augmented anew.
+
+        Args:
+            weights: One number of 0 or more for each record.
+            epoch_size: The draws of an epoch, on all ranks together. By default, the number of records.
+
+        Example:
+            >>> labels = stream.column("label")
+            >>> balanced = stream.sample(1 / np.bincount(labels)[labels])
+        """
+        refuse_if_drawn(self, "sample")
+        weights = self._in_block_order(checked_numbers("weights", weights, self.num_records)).astype(np.float64)
+        if not weights.any():
+            raise ValueError("All the weights are 0, so there is nothing to draw.")
+        return self._with_samples(
+            Draws(weights, optional_count("epoch_size", epoch_size, 1), self._source.options.seed)
+        )
+
+    def _in_block_order(self, values: Array) -> Array:
+        """Of one value for each record."""
+        selection = self._source.selection
+        if self._source.block_selection is selection:
+            return values
+        return values[np.argsort(selection.at(np.arange(len(selection))), kind="stable")]
+
+    def _with_samples(self, samples: SampleMap) -> IterableRecordDataset:
+        return self._followed_by(self._view(selection=self._source.block_selection, samples=samples))

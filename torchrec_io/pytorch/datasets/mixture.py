@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ..._util.checks import checked_count, optional_count
-from ...errors import plural
+from ...errors import plural, printable
 from ...features.columns import FeaturePath, Rule
 from ...order.mixing import quotas_of
 from ...order.shares import Placement
@@ -33,6 +33,7 @@ class Mixture(ServingStream):
         weights: As in `mix`.
         epoch_size: As in `mix`.
         seed: As in `mix`.
+        source: As in `mix`.
 
     Example:
         >>> rio.mix([stream], [1], epoch_size=100).num_records
@@ -42,23 +43,35 @@ class Mixture(ServingStream):
     _is_self_contained = True
 
     def __init__(
-        self, streams: Sequence[IterableRecordDataset], weights: Sequence[float], epoch_size: int | None, seed: int
+        self,
+        streams: Mapping[Any, IterableRecordDataset],
+        weights: Sequence[float],
+        epoch_size: int | None,
+        seed: int,
+        source: str | None,
     ) -> None:
-        cores = [core_of(stream) for stream in streams]
+        cores = [core_of(stream) for stream in streams.values()]
         sources = [core.plan.sources[0] for core in cores]
         # A mix repeats records by its nature, so "auto" pads it.
-        remainder = _agreed("remainder", (source.options.remainder.replace("auto", "pad") for source in sources))
-        padding = (source.options._replace(wants_padding=True) for source in sources)
-        sources = [dataclasses.replace(source, options=own) for source, own in zip(sources, padding, strict=True)]
+        remainder = _agreed("remainder", (own.options.remainder.replace("auto", "pad") for own in sources))
+        sources = [dataclasses.replace(own, options=own.options._replace(wants_padding=True)) for own in sources]
         placement = _agreed("rank and world_size", (core.ranks.given for core in cores))
         if len({source.as_tuple for source in sources}) > 1:
             raise ValueError("The streams of a mix must have the same as_tuple. Name their features alike, with key=.")
-        plan = MixPlan(sources, remainder, quotas_of(weights), epoch_size, seed)
-        core = StreamCore(plan, RankFinder(placement), [core.processings[0] for core in cores], sources=cores)
-        self._start_stream(core, _agreed("batch_size", (stream.batch_size for stream in streams)))
+        if len({own.is_bucketed for own in sources}) > 1:
+            raise ValueError("Some of these streams give batches, and some records. Call bucket() on all or on none.")
+        names = [name for name in streams if isinstance(name, str)]
+        plan = MixPlan(sources, remainder, quotas_of(weights), epoch_size, seed, names)
+        processings = [
+            dataclasses.replace(own, transform=None, earlier=own, place=(source, place) if source else None)
+            for place, own in enumerate(core.processings[0] for core in cores)
+        ]
+        core = StreamCore(plan, RankFinder(placement), processings, sources=cores)
+        self._start_stream(core, _agreed("batch_size", (stream.batch_size for stream in streams.values())))
         self._streams, self._weights, self._epoch_size, self._seed = streams, weights, epoch_size, seed
-        if not takes_rows(streams[0].collate):
-            self.collate = streams[0].collate  # type: ignore[method-assign]
+        self._source_name = source
+        if not takes_rows(collate := next(iter(streams.values())).collate):
+            self.collate = collate  # type: ignore[method-assign]
 
     @property
     def num_records(self) -> int | None:
@@ -66,10 +79,9 @@ class Mixture(ServingStream):
         return self._epoch_size
 
     @property
-    def transform(self) -> SampleTransform | list[SampleTransform]:
-        """That of its streams, or a list if they differ. Setting it sets theirs."""
-        each = [processing.transform for processing in self._processings()]
-        return each[0] if all(transform is each[0] for transform in each) else each
+    def transform(self) -> SampleTransform:
+        """The mix's own. It runs after each stream's."""
+        return self._processings()[0].transform
 
     @transform.setter
     def transform(self, transform: SampleTransform) -> None:
@@ -90,16 +102,23 @@ class Mixture(ServingStream):
     def __repr__(self) -> str:
         size = "endless" if self._epoch_size is None else f"{self._epoch_size:,} samples an epoch"
         lines = [f"Mixture of {plural(len(self._streams), 'stream')}, {size}"]
-        for stream, weight in zip(self._streams, self._weights, strict=True):
-            lines += f"{weight / sum(self._weights):.1%}: {stream!r}".split("\n")
+        for (name, stream), weight in zip(self._streams.items(), self._weights, strict=True):
+            label = printable(f" {name}") if isinstance(name, str) else ""
+            lines += f"{weight / sum(self._weights):.1%}{label}: {stream!r}".split("\n")
+        if self.transform is not None:
+            lines += dict.fromkeys(line for own in self._processings() for line in own.account())
         return "\n  ".join(lines)
 
     def _variant(
         self, change: Callable[[Processing], Processing], placement: Placement | None = None, evaluates: bool = False
     ) -> Mixture:
-        streams = [stream._variant(change, self._core.ranks.given or placement) for stream in self._streams]
-        variant = Mixture(streams, self._weights, self._epoch_size, self._seed)
-        variant.set_epoch(self._core.position.next_start().epoch)
+        placement = self._core.ranks.given or placement
+        streams = {name: stream._variant(Processing.copy, placement) for name, stream in self._streams.items()}
+        variant = Mixture(streams, self._weights, self._epoch_size, self._seed, self._source_name)
+        pairs = zip(self._processings(), variant._processings(), strict=True)
+        variant._core.processings = [change(dataclasses.replace(own, earlier=new.earlier)) for own, new in pairs]
+        start = self._core.position.next_start()
+        variant._core.move_to(self._core.plan.start_of(start, start.epoch))
         return variant
 
 
@@ -128,7 +147,7 @@ def _collation_of(source: Source, path: FeaturePath) -> tuple[str | None, str | 
     return _in_words(rules.at(path)) if has_rule else None, None if is_transformed else source.schema.forms.get(path)
 
 
-def _check_collation(streams: dict[int, IterableRecordDataset]) -> None:
+def _check_collation(streams: Mapping[Any, IterableRecordDataset]) -> None:
     """A batch's type, shape and padding must not depend on which streams happen to be in it."""
     if len({getattr(stream.collate, "__func__", stream.collate) for stream in streams.values()}) > 1:
         raise ValueError("The streams of a mix must have the same collate method, since their records share batches.")
@@ -139,38 +158,82 @@ def _check_collation(streams: dict[int, IterableRecordDataset]) -> None:
             for (index, aspect), (other_index, other_aspect) in itertools.pairwise(known):
                 if aspect != other_aspect:
                     raise ValueError(
-                        f"The feature {'/'.join(path)!r} is {aspect} in stream {index} of the mix, and {other_aspect} "
-                        f"in stream {other_index}, so its batches would differ. Give it the same spec in both."
+                        f"The feature {'/'.join(path)!r} is {aspect} in stream {index!r} of the mix, and "
+                        f"{other_aspect} in stream {other_index!r}, so its batches would differ. Give it one spec."
                     )
 
 
-def mix(
-    streams: Sequence[IterableRecordDataset], weights: Sequence[float], *, epoch_size: int | None = None, seed: int = 0
-) -> Mixture:
-    """One stream that draws records from `streams` in proportion to `weights`.
+def _check_classes(streams: Mapping[Any, IterableRecordDataset]) -> None:
+    """A label must mean the same in every stream, unless a stream's own transform may renumber it."""
+    longest: dict[str, tuple[Any, list[str]]] = {}
+    for index, stream in streams.items():
+        source = core_of(stream).plan.sources[0]
+        paths = (
+            path for path in source.schema.rules.by_path if not (source.transform and source.transform.may_change(path))
+        )
+        for name in stream.class_names.keys() & set(map("/".join, paths)):
+            classes = stream.class_names[name]
+            other_index, others = longest.setdefault(name, (index, classes))
+            for label, (own, other) in enumerate(zip(classes, others, strict=False)):
+                if own != other:
+                    raise ValueError(
+                        f"In {name!r}, {label} means {other!r} in stream {other_index!r} of the mix, and {own!r} in "
+                        f"stream {index!r}. Give a stream a transform of {name!r} that renumbers its labels."
+                    )
+            if len(classes) > len(others):
+                longest[name] = index, classes
 
-    A source is used up before any of its records comes again, and each epoch starts every source afresh.
+
+def _weights_of(streams: Mapping[Any, Any], given: Sequence[float] | Mapping[str, float]) -> list[float]:
+    if isinstance(given, Mapping) and given.keys() != streams.keys():
+        raise ValueError(f"The weights are for {list(given)}, and the streams are {list(streams)}. Name them alike.")
+    weights = [float(given[name]) for name in streams] if isinstance(given, Mapping) else list(map(float, given))
+    if len(weights) != len(streams) or not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise ValueError(
+            f"mix needs a finite weight of 0 or more for each of its {len(streams)} streams, not all 0; got {weights}."
+        )
+    return weights
+
+
+def mix(
+    streams: Sequence[IterableRecordDataset] | Mapping[str, IterableRecordDataset],
+    weights: Sequence[float] | Mapping[str, float],
+    *,
+    epoch_size: int | None = None,
+    seed: int = 0,
+    source: str | None = None,
+) -> Mixture:
+    """One stream that draws samples from `streams` in proportion to `weights`.
+
+    No record comes again until its source is used up, across epochs, breaks and restarts. A saved state loads under
+    other weights, and with named streams also after one is added or taken out.
 
     Args:
-        streams: Batch size, remainder and rank are taken from them, and must agree. A feature that several have must
-            batch alike in each.
-        weights: One for each. They hold to a few records over any part of an epoch, at a resolution of 1 in 262,139.
-        epoch_size: In records over all ranks. With `None` the mix is endless, and has no `len`.
+        streams: A list, or a dict by name. Batch size, remainder and rank are taken from them, and must agree. Their
+            features must batch alike.
+        weights: One for each. They hold to a few samples over any stretch, at a resolution of 1 in 262,139.
+        epoch_size: In samples over all ranks. With `None` the mix is endless, and has no `len`.
         seed: Fixes the order in which the streams are drawn from.
+        source: Adds a feature of this name: the place of the sample's stream in `streams`. In a tuple it comes last.
 
     Example:
         >>> len(rio.mix([stream, rio.IterableRecordDataset("val/*", features)], [0.8, 0.2], epoch_size=1000))
         1000
     """
-    streams, weights = list(streams), [float(weight) for weight in weights]
-    if not all(isinstance(stream, IterableRecordDataset) for stream in streams):
+    if isinstance(streams, Mapping) and not all(isinstance(name, str) for name in streams):
+        raise TypeError(f"The names of a mix's streams must be strings; got {list(streams)}.")
+    by_name: dict[Any, IterableRecordDataset] = dict(streams if isinstance(streams, Mapping) else enumerate(streams))
+    if not all(isinstance(stream, IterableRecordDataset) for stream in by_name.values()):
         raise TypeError("mix takes IterableRecordDatasets. To mix mixes, list their streams and multiply the weights.")
-    if len(weights) != len(streams) or not all(0 <= weight < math.inf for weight in weights) or not any(weights):
-        raise ValueError(
-            f"mix needs a finite weight of 0 or more for each of its {len(streams)} streams, not all 0; got {weights}."
-        )
-    for index, (stream, weight) in enumerate(zip(streams, weights, strict=True)):
+    if not (source is None or (source and isinstance(source, str))):
+        raise TypeError(f"source is the name of a feature to add, such as 'source'; got {source!r}.")
+    weights = _weights_of(by_name, weights)
+    for (name, stream), weight in zip(by_name.items(), weights, strict=True):
         if weight and not stream.num_records:
-            raise ValueError(f"Stream {index} of the mix has no records. Leave it out, or give it a weight of 0.")
-    _check_collation(dict(enumerate(streams)))
-    return Mixture(streams, weights, optional_count("epoch_size", epoch_size, 1), checked_count("seed", seed, -(2**64)))
+            raise ValueError(f"Stream {name!r} of the mix has no records. Leave it out, or give it a weight of 0.")
+        if any(path[0] == source for path in stream._processing.found_specs):
+            raise ValueError(f"Stream {name!r} of the mix has a feature {source!r}. Give source= another name.")
+    _check_collation(by_name)
+    _check_classes(by_name)
+    epoch_size, seed = optional_count("epoch_size", epoch_size, 1), checked_count("seed", seed, -(2**64))
+    return Mixture(by_name, weights, epoch_size, seed, source)

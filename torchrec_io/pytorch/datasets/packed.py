@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from ..._util.arrays import Array
-from ..._util.checks import checked_count
+from ..._util.checks import check_choice, checked_count
+from ...derived.length_tables import LengthTables, length_measure
 from ...derived.row_records import RowRecords
 from ...derived.row_schema import POSITIONS, SEGMENTS, RowFormat
+from ...errors import plural
 from ...features import specs
 from ...features.columns import FeaturePath, nest
 from ...payloads.dtypes import convert
+from ..loader.stream_core import log
 from .base import refuse_to_derive
 from .iterable import IterableRecordDataset
+from .tokenising import Tokeniser
 
 _WIDEST = 1 << 24
 
@@ -63,19 +67,23 @@ def pack(
     eos: float | Mapping[str, float] | None = None,
     pad_value: float | Mapping[str, float] = 0,
     split: bool = True,
+    too_long: str = "cut",
 ) -> IterableRecordDataset:
-    """A stream of rows of documents, with the same settings. No token is dropped.
+    """A stream of rows of documents, with the same settings.
 
     A row has each of `names`, "position_ids" (from 0 in each segment) and "segment_ids" (from 1; 0 is padding). If the
     stream is shuffled, a document has other neighbours in each epoch. The first use scans the shards for the lengths.
 
     Args:
-        stream: The documents. Of its other features, the rows keep only `Valid()`.
+        stream: The documents. Its `transform`, such as a tokeniser, runs first, and must give a document the same
+            length each time. Of its other features, the rows keep only `Valid()`.
         names: A feature that is a list of numbers, or several of equal length.
         width: The tokens in a row.
         eos: Is added after each document. Several names need a dict, with a value for each.
         pad_value: Fills what is left of a row. Several names need a dict, unless it is 0.
-        split: Whether documents lie end to end and are cut at a row's edge. If not, only those longer than a row are.
+        split: Whether documents lie end to end and are cut at a row's edge. If not, they are kept whole.
+        too_long: With `split=False`, for a document that is longer than a row: "cut" spreads it over several, "drop"
+            leaves it out, logged and counted in `skipped`, and "raise" refuses it.
 
     Example:
         >>> documents = rio.IterableRecordDataset("c4/*", {"ids": rio.Int64((None,))}, shuffle=True)
@@ -83,15 +91,26 @@ def pack(
     """
     if not isinstance(stream, IterableRecordDataset):
         raise TypeError(f"pack() takes an IterableRecordDataset; got a {type(stream).__name__}. Pack first, then mix.")
-    refuse_to_derive(stream, "pack")
+    refuse_to_derive(stream, "pack", takes_transform=True)
+    check_choice("too_long", too_long, ("cut", "drop", "raise"))
+    if split and too_long != "cut":
+        raise ValueError(f"too_long={too_long!r} is for documents that are kept whole. Pass split=False with it.")
     if (width := checked_count("width", width, 1)) > _WIDEST:
         raise ValueError(f"width must be at most {_WIDEST:,}; got {width:,}.")
     found, source = stream._processing.found_specs, stream._source
-    packed = _token_specs([names] if isinstance(names, str) else list(names), found)
+    names, shards = [names] if isinstance(names, str) else list(names), stream._shard_set
+    tokeniser = Tokeniser(stream, names) if stream.transform is not None or source.transform else None
+    packed = _token_specs(names, tokeniser.specs if tokeniser else found)
     ends = None if eos is None else _for_each("eos", eos, packed)
-    format = RowFormat(packed, width, ends, _for_each("pad_value", pad_value, packed))
+    format = RowFormat(packed, width, ends, _for_each("pad_value", pad_value, packed), tokeniser)
+    measures = [length_measure(shards, "/".join(path), spec) for path, spec in packed.items()]
+    tables = tokeniser.tables() if tokeniser else LengthTables(shards, measures, source.selection.first())
     seed = source.options.seed if source.options.shuffle else None
-    records = RowRecords(stream._shard_set, source.block_selection, format, bool(split), seed, source.errors.skips)
+    records = RowRecords(
+        shards, source.block_selection, format, tables, None if split else too_long, seed, source.errors.skips
+    )
+    if records.dropped:
+        log.warning("Left out %s that a row of %d cannot hold.", plural(records.dropped, "document"), width)
     row_specs = packed | dict.fromkeys((POSITIONS, SEGMENTS), specs.Int64((width,)))
     row_specs |= {path: spec for path, spec in found.items() if isinstance(spec, specs.Valid)}
     return stream._derived(records, nest(row_specs), row_specs, None)

@@ -10,19 +10,21 @@ import numpy as np
 
 from ..._util.arrays import Array
 from ...derived.common import DerivedRecords, raise_unless_skipped
-from ...derived.length_tables import LengthTables
+from ...derived.length_tables import LengthTables, image_measures, length_measure
 from ...derived.step_tables import StepTables
 from ...errors import FeatureError, printable
 from ...export.whole_columns import read_whole_columns, simplest
 from ...features.columns import FeaturePath
 from ...features.schema import Schema, SpecSchema
-from ...features.specs import Bytes, Image
+from ...features.specs import Bytes, Image, decoder_for
 from ...inspection.survey import first_kind
-from ...pipeline.source import Source
+from ...payloads.stored import Key
+from ...pipeline.source import ErrorPolicy, Source
 from ...records.feature_tables import UNREADABLE
 from ...records.shard_set import ShardSet
 from ...tfds.description import Leaf
 from ...tfds.leaf_decoders import LeafDecoder, StepsDecoder
+from ..transforms.user_code import UserCode
 from .step_features import features_by_name, in_steps, surely_has_steps
 
 
@@ -50,13 +52,15 @@ class Scans:
                 raise FeatureError(f"These {records.noun}s have no feature {unknown[0]!r}. They have {list(paths)}.")
             records = records.only([paths[name] for name in names])
             schema = records.schema({paths[name]: self._specs[paths[name]] for name in names}, {})
-            return read_whole_columns(Source(records, selection, schema, None, self._source.options))
+            return read_whole_columns(self._bare(records=records, schema=schema, errors=ErrorPolicy()))
         wanted: dict[FeaturePath, Any] = {(name,): self._reader_of(name) for name in names}
         columns = read_whole_columns(Source(records, selection, SpecSchema(wanted, {}, self._specs)))
         return {name: values if name in self._known else simplest(values) for name, values in columns.items()}
 
     def _bare(self, **changes: Any) -> Source:
-        return dataclasses.replace(self._source, transform=None, as_tuple=(), **changes)
+        finish = changes["schema"].finish if "schema" in changes else None
+        user_code = finish and UserCode([], self._source.records, finish, seeded=False)
+        return dataclasses.replace(self._source, transform=user_code, as_tuple=(), **changes)
 
     def _features_under(self, name: str) -> dict[FeaturePath, Any]:
         """The feature of that name, or all of a group. Episodes give a feature for each part of a step."""
@@ -107,23 +111,30 @@ class Scans:
 
         return record_batch_reader(self._bare(schema=Schema()), {(): Bytes()}, {}, ())
 
-    def lengths(self, name: str) -> Array:
-        shards, source, known = self._shards, self._source, self._known
-        if isinstance(source.records, DerivedRecords):
-            noun = source.records.noun
+    def _refuse_derived(self, function: str) -> None:
+        if isinstance(records := self._source.records, DerivedRecords):
             raise TypeError(
-                f"lengths() counts within records, and these are {noun}s. Ask the dataset that they come from."
+                f"{function}() looks within records, and these are {records.noun}s. Ask the dataset they come from."
             )
-        numbers = source.selection.at(np.arange(len(source.selection)))
+
+    def lengths(self, name: str) -> Array:
+        self._refuse_derived("lengths")
+        shards, selection, skips, known = self._shards, self._source.selection, self._source.errors.skips, self._known
         inside = (key for key, leaf in known.items() if isinstance(leaf, Leaf) and "/".join(leaf.steps or ()) == name)
         name = next(inside, name)
-        if name in known and surely_has_steps(name, known[name]):
-            cut = in_steps(name, known[name]).cuts[0][0]
-            step_tables = StepTables(shards, [cut], numbers[:1])
-            counts = step_tables.counts(cut, numbers)
-            raise_unless_skipped(shards, numbers[counts == UNREADABLE], step_tables.cut_record, source.errors.skips)
-        else:
-            tables = LengthTables(shards, {name: self._reader_of(name)}, numbers[:1], self._specs)
-            counts = tables.counts(0, numbers)
-            raise_unless_skipped(shards, numbers[counts == UNREADABLE], tables.check_record, source.errors.skips)
+        if not (name in known and surely_has_steps(name, known[name])):
+            measure = length_measure(shards, name, self._reader_of(name), self._specs)
+            return LengthTables(shards, [measure], selection.first()).checked_counts(0, selection, skips)
+        cut, numbers = in_steps(name, known[name]).cuts[0][0], selection.at(np.arange(len(selection)))
+        step_tables = StepTables(shards, [cut], numbers[:1])
+        counts = step_tables.counts(cut, numbers)
+        raise_unless_skipped(shards, numbers[counts == UNREADABLE], step_tables.cut_record, skips)
         return np.where(counts == UNREADABLE, 0, counts)
+
+    def image_sizes(self, name: str) -> Array:
+        self._refuse_derived("image_sizes")
+        selection, skips = self._source.selection, self._source.errors.skips
+        fields = decoder_for(self._reader_of(name), name, self._known).fields if name in self._known else ()
+        key = fields[0].key if fields else Key(name)
+        tables = LengthTables(self._shards, image_measures(self._shards, *key), selection.first())
+        return np.stack([tables.checked_counts(side, selection, skips, 1) for side in (0, 1)], axis=1)

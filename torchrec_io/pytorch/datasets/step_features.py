@@ -52,6 +52,8 @@ def surely_has_steps(name: str, feature: Any) -> bool:
 
 
 def may_have_steps(feature: Any) -> bool:
+    if isinstance(feature, specs.StoredSpec) and feature.is_keyed:
+        return False
     if isinstance(feature, LeafDecoder):
         return feature.leaf.depth > 0
     if isinstance(feature, specs.Image):

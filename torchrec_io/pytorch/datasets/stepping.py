@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ..._util.checks import checked_count, optional_count
 from ...derived.clips import Clip
+from ...derived.made_steps import Computed, Episodes, Made
 from ...derived.step_records import StepRecords
 from ...derived.step_schema import IsPad
+from ...derived.step_tables import StepTables
 from ...features.columns import FeaturePath
+from ...features.judging import Judge
 from ...features.schema import flatten
 from ...features.specs import RecordNumber, Valid
 from ...records.shard_set import ShardSet
 from ...tfds.leaf_decoders import StepsDecoder
+from ..transforms.episodes import Computation, as_values
 from .argument_types import SampleTransform
 from .base import DatasetBase, refuse_to_derive
 from .step_features import (
@@ -37,21 +43,32 @@ class Step:
     """One feature of a step, for `steps`.
 
     Args:
-        key: A feature of the dataset, with "/" for nesting. A feature of the whole record comes as it is.
+        key: A feature of the dataset, with "/" for nesting. A feature of the whole record comes as it is. With
+            `compute`, it may be a list of features.
         offsets: From the step. A list adds a first axis, whose frames share one draw of their transform. Any but 0 adds
             the feature NAME_is_pad, which marks where it reaches past either end; the end step repeats there. `None`
             gives all of a list with each step.
+        compute: Gets the whole episode's values of each key as an argument, and returns one row for each step.
+            `offsets` and `column` apply to its result.
+        default: One step's value, for a dataset that lacks the feature. It adds NAME_is_pad, which is then true.
 
     Example:
         >>> frames, actions = rio.Step("steps/observation/image", [-1, 0]), rio.Step("steps/action", range(8))
     """
 
-    key: str
+    key: str | Sequence[str]
     offsets: int | Iterable[int] | None = 0
+    _: KW_ONLY
+    compute: Callable[..., object] | None = None
+    default: object = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.key, str):
-            raise TypeError(f"A Step's key is the name of a feature; got {self.key!r}.")
+        if not (_keys_of(self) and all(isinstance(key, str) for key in _keys_of(self))):
+            raise TypeError(
+                f"A Step's key is the name of a feature, or with compute= a list of them; got {self.key!r}."
+            )
+        if self.compute is not None and not (callable(self.compute) and self.offsets is not None):
+            raise TypeError("compute must be a function, and gives a row for each step, so offsets cannot be None.")
         if self.offsets is None:
             return
         given = self.offsets.tolist() if hasattr(self.offsets, "tolist") else self.offsets
@@ -68,7 +85,19 @@ def _offsets_of(step: Step) -> tuple[int, ...]:
     return tuple(step.offsets) if isinstance(step.offsets, Iterable) else (step.offsets or 0,)
 
 
-def _feature_of(step: Step, known: Mapping[str, Any], shards: ShardSet) -> StepFeature:
+def _keys_of(step: Step) -> list[Any]:
+    return list(step.key) if step.compute and isinstance(step.key, list | tuple) else [step.key]
+
+
+def _is_absent(step: Step, known: Mapping[str, Any], shards: ShardSet) -> bool:
+    """A feature that is stored, and only lacks a spec, is not."""
+    unknown = {key for key in _keys_of(step) if key not in known} if step.default is not None else None
+    return bool(unknown) and not any(
+        key.name in (unknown or ()) for _, record in Judge(shards).sample for key in record
+    )
+
+
+def _feature_of(step: Any, known: Mapping[str, Any], shards: ShardSet) -> StepFeature:
     if step.key not in known:
         raise ValueError(f"Step names {step.key!r}, which is not among the dataset's features {list(known)}.")
     feature, moves = known[step.key], step.offsets != 0
@@ -87,7 +116,7 @@ def _feature_of(step: Step, known: Mapping[str, Any], shards: ShardSet) -> StepF
 def _clips_of(
     given: Mapping[FeaturePath, Any], known: Mapping[str, Any], shards: ShardSet
 ) -> tuple[list[Clip], dict[FeaturePath, Any]]:
-    """And the spec of each feature of a step."""
+    """And the spec of each feature of a step. One that is computed has its inputs there, as clips with their specs."""
     clips = []
     specs: dict[FeaturePath, Any] = {}
     for path, step in given.items():
@@ -96,17 +125,20 @@ def _clips_of(
             continue
         if not isinstance(step, Step):
             raise TypeError(f"The feature {'/'.join(path)!r} needs a Step; got {step!r}.")
-        specs[path], cuts = _feature_of(step, known, shards)
-        clips.append(clip := Clip(path, cuts, _offsets_of(step), isinstance(step.offsets, tuple)))
+        clip = Clip(path, (), _offsets_of(step), isinstance(step.offsets, tuple), step.default is not None)
+        if _is_absent(step, known, shards):
+            specs[path], clip = Made(as_values(step.default)), clip._replace(is_absent=True)
+        elif step.compute:
+            inputs = (_feature_of(Step(key), known, shards) for key in _keys_of(step))
+            specs[path] = [(Clip(path, cuts, (0,), False), spec) for spec, cuts in inputs]
+        else:
+            specs[path], cuts = _feature_of(step, known, shards)
+            clip = clip._replace(cuts=cuts)
+        clips.append(clip)
         if clip.marks_ends and clip.pad_path in given:
             raise ValueError(f"The name {clip.pad_path[-1]!r} is taken by the marks of {path[-1]!r}. Choose another.")
         if clip.marks_ends:
             specs[clip.pad_path] = IsPad(clip.is_stacked)
-    if not any(cut.has_steps for clip in clips for cut, _ in clip.cuts):
-        raise ValueError(
-            "None of these features has steps. Name one of an RLDS episode, a video, or a spec with sequence=True "
-            "or a shape that starts with None."
-        )
     return clips, specs
 
 
@@ -144,10 +176,24 @@ def steps(
         raise TypeError(f'features must be a dict, such as {{"action": Step("steps/action")}}; got {features!r}.')
     given = dict(flatten(features))
     clips, specs = _clips_of(given, features_by_name(found, dataset._described), dataset._shard_set)
-    records = StepRecords(
-        dataset._shard_set, source.selection, clips, stride, per_record, source.options.seed, source.errors.skips
-    )
+    inputs = {path: own for path, own in specs.items() if isinstance(own, list)}
+    cuts = [cut for clip in (*clips, *(clip for own in inputs.values() for clip, _ in own)) for cut, _ in clip.cuts]
+    if not any(cut.has_steps for cut in cuts):
+        raise ValueError(
+            "None of these features has steps. Name one of an RLDS episode, a video, or a spec with sequence=True "
+            "or a shape that starts with None."
+        )
+    shards, tables = dataset._shard_set, StepTables(dataset._shard_set, cuts, source.selection.first())
+    seed, skips = source.options.seed, source.errors.skips
+    records = StepRecords(shards, source.selection, clips, tables, stride, per_record, seed, skips)
+    for path, own in inputs.items():
+        has_steps = [clip.cuts[0][0].has_steps for clip, _ in own]
+        episodes = Episodes(shards, tables, own, Computation(given[path].compute, has_steps, shards, seed))
+        examples = episodes.results(*records.first_episode())
+        specs[path] = Computed(examples[0][0, ...] if examples else np.zeros((), np.float32), episodes)
     stepped = dataset._derived(records, features, specs, transform)
-    keys = {"/".join(path): step.key for path, step in given.items() if isinstance(step, Step)}
+    keys = {
+        "/".join(path): str(step.key) for path, step in given.items() if isinstance(step, Step) and not step.compute
+    }
     stepped.class_names = {name: dataset.class_names[key] for name, key in keys.items() if key in dataset.class_names}
     return stepped

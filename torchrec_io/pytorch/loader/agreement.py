@@ -49,9 +49,8 @@ class Agreement:
         self._rank, self._other = group.rank, int(not group.rank)
         names = ("records", "data", "seed", "shuffle", "order", "window_records", "remainder")
         settings = {name: [source[name] for source in state["sources"]] for name in names} | {"mix": state["mix"]}
-        self._own = _Post(
-            stream, settings, {"epoch": state["epoch"], "position": state["history"]}, collectives_so_far()
-        )
+        position = [state["history"], state["mix_place"]] if state["mix"] else state["history"]
+        self._own = _Post(stream, settings, {"epoch": state["epoch"], "position": position}, collectives_so_far())
         _posts.append(self._own)
         default_store().set(_key(self._rank), json.dumps(list(_posts)))
 

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._util.arrays import Array
-from ...features.columns import Columns, concat
+from ...features.columns import Columns, Dense, Final, Objects, concat
 from ...order.permutation import Use, derive_key
+from ...order.shares import Taken
 from ...pipeline.clock import USER_CODE, Clock
 from ...pipeline.decode import DecodedJob, Loss, decode_job
 from ...pipeline.fetch import FetchingJob
 from ...pipeline.plan import Plan
-from ...pipeline.request import BatchPlan, Taken
+from ...pipeline.request import BatchPlan, Job
 from ...pipeline.source import Source
 from ..batches.collation import collate_batches, collate_nothing
-from ..batches.samples import sample_at, samples_of
+from ..batches.samples import sample_at, samples_of, to_torch
 from ..transforms.randomness import generators_preserved, seed_generators
+from ..transforms.user_code import with_place
+from .likeness import refuse_unlike_samples
 
 
 class Batch(NamedTuple):
@@ -38,13 +42,28 @@ def assemble(sources: Sequence[Source], decoded: DecodedJob, clock: Clock) -> tu
         for request, columns in parts:
             transform = sources[request.source].transform
             transformed.append(transform(columns, request.numbers, request.seeds) if transform else columns)
-    if len(parts) == 1:
-        return transformed[0], parts[0].request.rows, parts[0].request.seeds
     with clock.timing("assemble"):
-        rows = np.concatenate([part.request.rows for part in parts])
-        order = np.argsort(rows, kind="stable")
-        rows, seeds = rows[order], np.concatenate([part.request.seeds for part in parts])[order]
-        return concat(transformed, [rows.searchsorted(part.request.rows) for part in parts]), rows, seeds
+        columns, rows, seeds = transformed[0], parts[0].request.rows, parts[0].request.seeds
+        if len(parts) > 1:
+            is_there, seeds = np.zeros(decoded.job.size, bool), np.zeros(decoded.job.size, np.uint64)
+            for request, _ in parts:
+                is_there[request.rows], seeds[request.rows] = True, request.seeds
+            rows, places = np.flatnonzero(is_there), np.cumsum(is_there) - 1
+            columns, seeds = concat(transformed, [places[part.request.rows] for part in parts]), seeds[rows]
+        if name := sources[0].place_name:
+            columns = _with_places(columns, name, decoded.job, rows)
+        return columns, rows, seeds
+
+
+def _with_places(columns: Columns, name: str, job: Job, rows: Array) -> Columns:
+    places = np.empty(job.size, np.int64)
+    for request in job.requests:
+        places[request.rows] = request.source
+    if () not in columns.by_path:
+        return Columns(columns.by_path | {(name,): Dense(places[rows])}, columns.size)
+    samples = (to_torch(columns.row(row)) for row in range(columns.size))
+    marked = map(functools.partial(with_place, name), places[rows].tolist(), samples)
+    return Columns({(): Objects(list(map(Final, marked)))}, columns.size)
 
 
 class BatchMaker:
@@ -62,6 +81,8 @@ class BatchMaker:
         self._collate_fn, self._batch_transform = collate_fn, batch_transform
         self._transforms_samples = any(source.transform for source in plan.sources)
         self._transforms_batches = collate_fn is not None or batch_transform is not None
+        shares_batches = collate_fn is None and not plan.is_bucketed and len(plan.drawn_sources) > 1
+        self._unchecked = plan.drawn_sources if shares_batches else {}
 
     def prepare(self, job: FetchingJob, clock: Clock) -> DecodedJob | list[Batch]:
         decoded = decode_job(self.sources, job, clock)
@@ -72,6 +93,9 @@ class BatchMaker:
         return (self._through_user_code(batch, clock) for batch in batches) if self._transforms_batches else batches
 
     def _batches(self, decoded: DecodedJob, clock: Clock) -> list[Batch]:
+        if self._unchecked:  # here, since a transform may work only in a worker
+            refuse_unlike_samples(self._unchecked)
+            self._unchecked = {}
         columns, rows, seeds = assemble(self.sources, decoded, clock)
         with clock.timing("assemble"):
             plans = decoded.job.batches

@@ -11,7 +11,7 @@ from ...order.permutation import Use, derive_key
 from ...order.shares import Placement
 from ...order.state import Cursor
 from ...pipeline.clock import Clock
-from ...pipeline.jobs import Batching, plan_epochs, plan_jobs
+from ...pipeline.jobs import Batching, following, plan_epochs, plan_jobs
 from ...pipeline.plan import Plan
 from ...pipeline.run import run
 from .batching import Batch, BatchMaker
@@ -56,10 +56,11 @@ class Feed:
         return itertools.chain.from_iterable(self._jobs_of_one_epoch())
 
     def _jobs_of_one_epoch(self) -> Iterator[Iterable[Batch]]:
+        plan, placement, batching, *_ = self.settings
         start, self.next_start = self.next_start, None
         for result in self._results:
             if result is None:
-                self.next_start = start and start.start_of(start.epoch + 1)
+                self.next_start = start and following(plan, start, placement, batching)
                 return
             yield result if self._has_workers else self._maker.finish(result, self.clock)
 

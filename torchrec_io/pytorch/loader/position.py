@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...order.shares import Taken
 from ...order.state import Cursor
 from ...pipeline.plan import Plan
-from ...pipeline.request import Taken
 
 
 @dataclass(eq=False)
 class Progress:
-    """Of one pass."""
+    """Of one pass. `multiple` is the batch size under drop_last."""
 
     plan: Plan
     start: Cursor
     world_size: int
+    multiple: int
     follows_a_look: bool
     taken: Taken = 0
     batches: int = 0
@@ -29,16 +30,19 @@ class Progress:
     def cursor(self) -> Cursor:
         """What follows the last batch that was handed out."""
         if self.has_ended:
-            return self.start.start_of(self.start.epoch + 1)
+            return self.plan.after_epoch(self.start, self.world_size, self.multiple)
         return self.plan.advanced(self.start, self.world_size, self.taken) if self.taken else self.start
 
     def next_start(self) -> Cursor:
         """One look costs nothing. A loop of them gets a new epoch for each."""
-        return self.start if self.is_a_look and not self.follows_a_look else self.start.start_of(self.start.epoch + 1)
+        if self.is_a_look and not self.follows_a_look:
+            return self.start
+        return self.plan.start_of(self.cursor(), self.start.epoch + 1)
 
 
 class Position:
-    def __init__(self, start: Cursor) -> None:
+    def __init__(self, plan: Plan, start: Cursor) -> None:
+        self._plan = plan
         self.move_to(start)
 
     def move_to(self, cursor: Cursor) -> None:
@@ -47,8 +51,10 @@ class Position:
 
     def set_epoch(self, epoch: int) -> None:
         """A loaded position in that epoch is kept."""
-        start = self.latest.start if self.latest and self.latest.is_a_look else self.next_start()
-        self.move_to(start if start.epoch == epoch else start.start_of(epoch))
+        latest, cursor = self.latest, self.next_start()
+        if latest and latest.start.epoch == epoch:
+            cursor = latest.start if latest.is_a_look else self._plan.start_of(latest.start, epoch)
+        self.move_to(cursor if cursor.epoch == epoch else self._plan.start_of(cursor, epoch))
 
     def cursor(self) -> Cursor:
         return self.latest.cursor() if self.latest else self._chosen
@@ -56,6 +62,7 @@ class Position:
     def next_start(self) -> Cursor:
         return self.latest.next_start() if self.latest else self._chosen
 
-    def start_pass(self, plan: Plan, world_size: int) -> Progress:
-        self.latest = Progress(plan, self.next_start(), world_size, bool(self.latest and self.latest.is_a_look))
+    def start_pass(self, plan: Plan, world_size: int, multiple: int) -> Progress:
+        start = plan.settled(self.next_start(), world_size, multiple)
+        self.latest = Progress(plan, start, world_size, multiple, bool(self.latest and self.latest.is_a_look))
         return self.latest

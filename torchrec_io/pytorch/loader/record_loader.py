@@ -12,12 +12,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, SequentialSampler, default_collate
+from torch.utils.data import DataLoader, SequentialSampler, default_collate, default_convert
 
 from ..._util.checks import checked_count, optional_count
 from ...errors import plural
 from ...order.state import Cursor
-from ...pipeline.jobs import JOB_BYTES, Batching, steps_of
+from ...pipeline.jobs import JOB_BYTES, Batching, following, steps_of
 from ...pipeline.run import prefetch_budget
 from ..adapters.internals import fabric_is_calling, lightning_is_fetching
 from ..adapters.ranks import default_threads
@@ -26,7 +26,7 @@ from .devices import Delivery
 from .passes import Feed, PassSettings
 from .position import Progress
 from .stats import LoaderStats, PassMeter, before_any_pass
-from .stream import Stream, core_of
+from .stream import Stream, check_batch_size, core_of
 from .workers import WORKER_JOB_BYTES, Workers
 
 _FEWEST_JOBS_IN_BUDGET = 8
@@ -65,8 +65,8 @@ class RecordLoader(DataLoader[Any]):
     A stock `DataLoader` gives the same batches. This one adds `state_dict`, `peek`, `stats` and the arguments below.
 
     Args:
-        stream: An `IterableRecordDataset`, or what `mix`, `steps` or `pack` make of one. It decides the order.
-        batch_size: For each rank.
+        stream: An `IterableRecordDataset`, or what `mix`, `steps`, `pack` or `bucket` make of one.
+        batch_size: For each rank. `None` for a stream of buckets.
         num_threads: That read, parse and decode; they never run your code. By default this rank's share of the cores,
             at most 32.
         batch_transform: Runs on each collated batch, seeded, before any copy to a device. MixUp goes here.
@@ -93,9 +93,14 @@ class RecordLoader(DataLoader[Any]):
     ) -> None:
         dataset = kwargs.pop("dataset", None)
         stream = _checked_stream(dataset if stream is None else stream, kwargs)
-        batch_size = checked_count("batch_size", stream.batch_size if batch_size is None else batch_size, 1)
+        batch_size = stream.batch_size if batch_size is None else batch_size
+        check_batch_size(stream, batch_size)
         collate_fn = kwargs.pop("collate_fn", None)
-        collate_fn = stream.collate if collate_fn in (None, default_collate) else collate_fn
+        if core_of(stream).plan.is_bucketed:
+            collate_fn = collate_fn or default_convert
+        else:
+            batch_size = checked_count("batch_size", batch_size, 1)
+            collate_fn = stream.collate if collate_fn in (None, default_collate) else collate_fn
         self.num_threads = optional_count("num_threads", num_threads, 0)
         self.device = None if device is None else torch.device(device)
         if self.device and self.device.type == "cuda" and not torch.cuda.is_available():
@@ -103,7 +108,7 @@ class RecordLoader(DataLoader[Any]):
         super().__init__(stream, batch_size, collate_fn=collate_fn, **kwargs)
         if batch_transform is not None:
             self.batch_transform = batch_transform
-        self._batch_size, self._core = batch_size, core_of(stream)
+        self._batch_size, self._core = batch_size or 1, core_of(stream)
         object.__setattr__(self, "sampler", _EpochSampler(stream))  # DataLoader forbids setting it
         self._progress: Progress | None = None  # of its pass, while that is under way
         self.may_skip_workers = False  # where threads can do all their work
@@ -152,7 +157,8 @@ class RecordLoader(DataLoader[Any]):
         hands = f"{plural(self.num_workers, 'worker')}" if self.num_workers else plural(self._threads(), "thread")
         place = f", to {self.device}" if self.device else ""
         epoch = self._cursor().epoch
-        head = f"RecordLoader of batches of {self._batch_size:,} on {hands}{place}, at epoch {epoch}"
+        batches = f"batches of {self.batch_size:,}" if self.batch_size else "buckets"
+        head = f"RecordLoader of {batches} on {hands}{place}, at epoch {epoch}"
         return "\n  ".join([head, *repr(self.stream).split("\n")])
 
     def set_epoch(self, epoch: int) -> None:
@@ -201,14 +207,15 @@ class RecordLoader(DataLoader[Any]):
             >>> loader.peek()["label"].shape
             torch.Size([16])
         """
-        settings, start = self._settings(), self._core.position.next_start()
+        plan, placement, batching, *_ = settings = self._settings()
+        start = plan.settled(self._core.position.next_start(), placement.world_size, batching.multiple)
         one_by_one = settings._replace(batching=settings.batching._replace(job_bytes=1), threads=0)
         workers = (
             self._new_workers(settings, num_workers=1, prefetch_factor=1, persistent_workers=False)
             if self.num_workers
             else None
         )
-        for cursor in (start, start.start_of(start.epoch + 1)):
+        for cursor in (start, following(plan, start, placement, batching)):
             with contextlib.closing(Feed(one_by_one, cursor, workers)) as feed:
                 if batch := next((batch for batch in feed.one_epoch() if batch.is_kept), None):
                     [delivered] = Delivery(self.device, self._pins(), feed.clock).one_ahead(iter([batch]))
@@ -241,19 +248,22 @@ class RecordLoader(DataLoader[Any]):
         }
 
     def _settings(self) -> PassSettings:
-        plan, collate_fn = self._core.plan, self._plain_collate_fn()
+        plan, collate_fn, batch_transform = self._core.plan, self._plain_collate_fn(), self.batch_transform
+        if plan.is_bucketed:  # as under torch, a loader with no batch size gives each sample to its collate_fn
+            collate_fn, batch_transform = self.stream.collate, self.collate_fn
+            batch_transform = None if batch_transform is default_convert else batch_transform
         collate_fn = self.stream.collate if collate_fn is default_collate else collate_fn
         users = None if takes_rows(collate_fn) else collate_fn
         runs_python = (
             users or self.worker_init_fn or any(own.transform or not own.schema.is_native for own in plan.sources)
         )
-        workers = 0 if self.may_skip_workers and not (runs_python or self.batch_transform) else self.num_workers
+        workers = 0 if self.may_skip_workers and not (runs_python or batch_transform) else self.num_workers
         job_bytes = min(
             WORKER_JOB_BYTES if workers else JOB_BYTES, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET
         )
         batching = Batching(self._batch_size, job_bytes, workers or self._threads(), self.drop_last)
         return PassSettings(
-            plan, self._core.ranks.placement(), batching, self._threads(), workers, users, self.batch_transform
+            plan, self._core.ranks.placement(), batching, self._threads(), workers, users, batch_transform
         )
 
     def _feed_from(self, settings: PassSettings, cursor: Cursor) -> Feed:
@@ -266,7 +276,7 @@ class RecordLoader(DataLoader[Any]):
 
     def _pass(self) -> Generator[Any, None, None]:
         core, settings = self._core, self._settings()
-        progress = self._progress = core.start_pass()[0]
+        progress = self._progress = core.start_pass(settings.batching.multiple)[0]
         core.is_read_in_batches, agreement = True, core.agreement(progress.start)
         feed = self._feed_from(settings, progress.start)
         meter = self._meter = PassMeter(settings.plan.sources, settings.threads, settings.workers, feed.clock)

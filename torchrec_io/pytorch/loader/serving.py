@@ -11,7 +11,7 @@ from ...order.shares import Placement
 from ..adapters.internals import ACCELERATE_MARK, accelerator_that_prepares
 from ..adapters.stock_loader import ServesLoaders
 from .record_loader import WORKER_OPTIONS, RecordLoader
-from .stream import Stream
+from .stream import Stream, core_of
 
 
 def record_loader_of(loader: Any) -> RecordLoader | None:
@@ -20,7 +20,9 @@ def record_loader_of(loader: Any) -> RecordLoader | None:
         return loader
     stream = getattr(loader, "dataset", None)
     is_plain = isinstance(stream, Stream) and type(stream).__iter__ is Stream.__iter__
-    if not (is_plain and isinstance(loader, DataLoader) and loader.batch_size):
+    if not (is_plain and isinstance(loader, DataLoader)):
+        return None
+    if not (loader.batch_size or core_of(loader.dataset).plan.is_bucketed):  # type: ignore[arg-type]
         return None
     if "_record_loader" not in vars(loader):
         vars(loader)["_record_loader"] = RecordLoader(stream, loader.batch_size, drop_last=loader.drop_last)

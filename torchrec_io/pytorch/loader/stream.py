@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +15,16 @@ from ...features.columns import Rules
 from ...order.shares import Placement, even_part
 from ...order.state import Cursor, StateError, check_checksum, with_checksum
 from ...pipeline.clock import Clock
-from ...pipeline.decode import decode_job
+from ...pipeline.decode import DecodedJob, decode_job
 from ...pipeline.jobs import Batching, WorkerShare, plan_jobs, steps_of
+from ...pipeline.plan import Plan
 from ...pipeline.run import run
 from ..adapters.internals import call_before_iterating, collate_fn_of_caller
 from ..adapters.ranks import default_threads
 from ..adapters.stock_loader import holds_no_other_dataset, innermost
 from ..batches.collation import Collating, samples_for, takes_rows
 from ..transforms.processing import Processing
-from .batching import assemble
+from .batching import BatchMaker, assemble
 from .position import Progress
 from .stream_core import StreamCore, all_cores
 from .worker_link import worker_and_count
@@ -82,8 +83,9 @@ class Stream(Collating, IterableDataset[Any]):
 
     @property
     def skipped(self) -> int:
-        """The damaged records that this rank has met in the current or last pass."""
-        return self._core.skipped
+        """The damaged records that this rank has met in the current or last pass. Rank 0 adds those `pack` drops."""
+        dropped = sum(getattr(source.records, "dropped", 0) for source in self._core.plan.sources)
+        return self._core.skipped + (dropped if dropped and not self._core.ranks.placement().rank else 0)
 
     def __len__(self) -> int:
         plan = self._core.plan
@@ -106,7 +108,7 @@ class Stream(Collating, IterableDataset[Any]):
         return self._iterate(own, started, as_rows=not rebuilt and takes_rows(collate_fn_of_caller()))
 
     def _batch_size(self) -> int | None:
-        return self._core.loaders_batch_size or self.batch_size
+        return 1 if self._core.plan.is_bucketed else self._core.loaders_batch_size or self.batch_size
 
     def state_dict(self) -> dict[str, Any]:
         """One worker's progress, for torchdata's StatefulDataLoader. To save a run yourself, use RecordLoader's.
@@ -144,6 +146,8 @@ class Stream(Collating, IterableDataset[Any]):
             )
         cursor = self._core.plan.load(state["stream"])
         check_checksum(state, state["stream"]["version"])
+        if state["done"] and cursor.place and self._core.plan.save(cursor)["mix"] != state["stream"]["mix"]:
+            raise StateError("This state was saved for another mix. Only a RecordLoader's state loads after a change.")
         self._loaded = _WorkerProgress(cursor, place["batch_size"], checked_count("done", state["done"], 0))
 
     def _place(self, batch_size: int | None) -> dict[str, Any]:
@@ -154,34 +158,43 @@ class Stream(Collating, IterableDataset[Any]):
     def _iterate(
         self, own: _WorkerProgress, started: tuple[Progress, Placement] | None, as_rows: bool
     ) -> Iterator[Any]:
-        core, clock, rules = self._core, Clock(), self._rules()
+        core, clock = self._core, Clock()
         progress, placement = started or core.start_pass()
         plan, own.cursor = progress.plan, progress.start
-        batching, agreement = (
-            Batching(None, _JOB_BYTES, 0 if started else default_threads()),
-            core.agreement(own.cursor),
-        )
+        batching = Batching(1 if plan.is_bucketed else None, _JOB_BYTES, 0 if started else default_threads())
         share = _share_of_this_worker(steps_of(plan, own.cursor, placement, batching).length, own.batch_size)
         jobs = plan_jobs(plan, own.cursor, placement, batching, share, own.done)
-        look = own.done + (own.batch_size or 1)
+        look, agreement = own.done + (own.batch_size or 1), core.agreement(own.cursor)
         results = run(plan.sources, jobs, lambda job: decode_job(plan.sources, job, clock), batching.threads, clock)
         with contextlib.closing(results):
             for decoded in filter(None, results):
-                columns, rows, _ = assemble(plan.sources, decoded, clock)
                 core.report(decoded.losses)
                 first = own.done
-                for own.done, sample in zip(
-                    (rows + first + 1).tolist(), samples_for(columns, rules, as_rows), strict=True
-                ):
+                for place, sample in self._samples_of(plan, decoded, clock, as_rows):
+                    own.done = first + place + 1
                     if progress.batches < 2 and own.done > look:
                         progress.batches = 2
                         if agreement:
                             agreement.check()
+                    progress.taken = own.done
                     yield sample
-                own.done = first + decoded.job.size
+                own.done = first + (len(decoded.job.batches) if plan.is_bucketed else decoded.job.size)
         progress.has_ended = True
         if agreement:
             agreement.check()
+
+    def _samples_of(self, plan: Plan, decoded: DecodedJob, clock: Clock, as_rows: bool) -> Iterable[tuple[int, Any]]:
+        """With their places in the job."""
+        if plan.is_bucketed:
+            batches = BatchMaker(plan, None if takes_rows(self.collate) else self.collate, None).finish(decoded, clock)
+            return ((place, batch.content) for place, batch in enumerate(batches) if batch.is_kept)
+        columns, rows, _ = assemble(plan.sources, decoded, clock)
+        return zip(rows.tolist(), samples_for(columns, plan.rules, as_rows), strict=True)
+
+
+def check_batch_size(stream: Stream, batch_size: int | None) -> None:
+    if batch_size is not None and stream._core.plan.is_bucketed:
+        raise ValueError(f"bucket() makes whole batches, so pass batch_size=None to the loader; got {batch_size}.")
 
 
 def _share_of_this_worker(length: int | None, batch_size: int | None) -> WorkerShare | None:
@@ -212,6 +225,8 @@ def _before_a_loader_iterates(loader: DataLoader[Any]) -> None:
     """For the passes that we do not run ourselves."""
     dataset = innermost(loader.dataset)
     known = [stream._core for stream in _streams_in(dataset)] if isinstance(dataset, IterableDataset) else []
+    if isinstance(dataset, Stream):
+        check_batch_size(dataset, loader.batch_size)
     for core in known:
         core.loaders_batch_size = loader.batch_size
     if loader.num_workers and isinstance(dataset, IterableDataset):

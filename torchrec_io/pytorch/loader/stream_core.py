@@ -39,7 +39,7 @@ class StreamCore:
         sources: Sequence[StreamCore] = (),
     ) -> None:
         self._plan, self.ranks, self.processings, self._sources = plan, ranks, processings, sources
-        self._position, self.link = Position(plan.start(epoch)), WorkerLink()
+        self._position, self.link = Position(plan, plan.start(epoch)), WorkerLink()
         self._number = None if ranks.given == Placement(0, 1) else next(_numbers)
         self.device: torch.device | None = None  # of the Accelerator that has prepared its loader
         self.loaders_batch_size: int | None = None  # of the loader whose iterator asks it for samples
@@ -73,7 +73,7 @@ class StreamCore:
         self._position.move_to(cursor)
         self.link.announce(cursor.epoch)
 
-    def start_pass(self) -> tuple[Progress, Placement]:
+    def start_pass(self, multiple: int = 1) -> tuple[Progress, Placement]:
         placement, worker = self.ranks.placement(), get_worker_info()
         if placement.world_size > 1 and self.ranks.is_sharded_again():
             raise RecordError(
@@ -81,7 +81,7 @@ class StreamCore:
                 "so most records would never be seen. Give the stream itself to the DataLoader that you prepare, "
                 "or pass rank=0, world_size=1 to the stream and let Accelerate shard it."
             )
-        progress = self.position.start_pass(self.plan, placement.world_size)
+        progress = self.position.start_pass(self.plan, placement.world_size, multiple)
         for core in {self, *self._sources}:
             core.link.reset_skips()
         self.link.note_start(progress.start.epoch)

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ...derived.clips import pad_path_of
 from ...derived.common import DerivedRecords
@@ -16,15 +16,18 @@ from ...errors import printable
 from ...features.columns import FeaturePath
 from ...features.schema import OpenSchema, Schema, SpecSchema, TensorSchema, flatten
 from ...features.specs import TensorProto, Valid
+from ...images.recipe import ImagePlan
 from ...pipeline.source import Source
 from ...records.protocol import Records
 from ..adapters.internals import call_before_iterating, restart_persistent_workers
 from ..adapters.stock_loader import holds_no_other_dataset, innermost
 from .fusion.snapshot import snapshot
-from .fusion.splitting import Function, split_feature, split_sample
+from .fusion.splitting import Function, Fusion, split_feature, split_sample
 from .joint import for_whole_samples, with_followers
-from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message
+from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message, with_place
 
+Specs: TypeAlias = Mapping[FeaturePath, Any]
+_PLACE = "place in the mix"
 _FOLLOWED = "in Python, because masks or boxes follow it; without them among the features, it may be fused"
 _persistent_loaders: weakref.WeakSet[Any] = weakref.WeakSet()  # whose workers may hold an old transform
 call_before_iterating(lambda loader: _persistent_loaders.add(loader) if loader.persistent_workers else None)
@@ -89,6 +92,7 @@ class Division(NamedTuple):
     user_code: UserCode | None
     as_tuple: tuple[FeaturePath, ...]
     accounts: dict[str, str]  # of what is fused, by the transform's place
+    place_name: str  # as a Source's
 
 
 @dataclasses.dataclass(eq=False)
@@ -102,9 +106,15 @@ class Processing:
     seeded: bool
     found_specs: Mapping[FeaturePath, Any]  # those of `features`, made to fit the stored data
     adds_valid: bool = False
+    earlier: Processing | None = None  # in a mix: the stream's own, whose transform runs first
+    place: tuple[str, int] | None = None  # and the feature that says which stream this is, with its value
 
     def __post_init__(self) -> None:
-        self._divided = snapshot(self.transform), self._divide()
+        self._divided = snapshot(self.transforms), self._divide()
+
+    @property
+    def transforms(self) -> list[Any]:
+        return [self.earlier and self.earlier.transform, self.transform]
 
     def copy(self) -> Processing:
         return copy.copy(self)
@@ -114,21 +124,21 @@ class Processing:
         self.transform = transform
         for loader in list(_persistent_loaders):
             dataset = innermost(loader.dataset)
-            if not holds_no_other_dataset(dataset) or self in dataset._processings():
+            if not holds_no_other_dataset(dataset) or any(self in (own, own.earlier) for own in dataset._processings()):
                 restart_persistent_workers(loader)
 
     def division(self) -> Division:
-        settings = snapshot(self.transform)
+        settings = snapshot(self.transforms)
         if settings != self._divided[0]:
             self._divided = settings, self._divide()
         return self._divided[1]
 
     def applied_to(self, source: Source) -> Source:
         """The same object, unless the transform has changed since that was made."""
-        schema, user_code, as_tuple, _ = self.division()
+        schema, user_code, as_tuple, _, place_name = self.division()
         if source.schema is schema:
             return source
-        return dataclasses.replace(source, schema=schema, transform=user_code, as_tuple=as_tuple)
+        return dataclasses.replace(source, schema=schema, transform=user_code, as_tuple=as_tuple, place_name=place_name)
 
     def asks_for_valid(self) -> bool:
         names = ("/".join(path) for path, spec in self.found_specs.items() if isinstance(spec, Valid))
@@ -147,36 +157,77 @@ class Processing:
             for path, spec in all_specs.items()
             if not as_tuple or any(path[: len(wanted)] == wanted for wanted in as_tuple)
         }
-        transform = {"/".join(as_tuple[0]): self.transform} if as_tuple and callable(self.transform) else self.transform
-        calls, plans, accounts = _payload_parsers(self.features), {}, {}
+        place_name, first = self.place[0] if self.place else "", "/".join(as_tuple[0]) if as_tuple else None
+        earlier, own = ({first: one} if first and callable(one) else one for one in self.transforms)
+        steps = _Steps(specs, all_specs, self.adds_valid, _payload_parsers(self.features))
+        steps.add(earlier, "")
+        if self.place and (callable(own) or (isinstance(own, Mapping) and place_name in own)):
+            steps.add_place(*self.place)
+            place_name = ""  # the transform decides whether it stays
+        steps.add(own, "mix's " * (earlier is not None))
+        schema = self._schema(specs, steps.plans, all_specs)
+        has_user_code = steps.calls or schema.finish
+        user_code = UserCode(steps.calls, self.records, schema.finish, seeded=self.seeded) if has_user_code else None
+        as_tuple += ((self.place[0],),) if as_tuple and self.place else ()
+        return Division(schema, user_code, as_tuple, steps.accounts, place_name)
+
+    def _schema(self, specs: Specs, plans: Mapping[FeaturePath, ImagePlan], all_specs: Specs) -> Schema:
+        if isinstance(self.records, DerivedRecords):
+            return self.records.schema(specs, plans)
+        if isinstance(self.features, Mapping):
+            return SpecSchema(specs, plans, all_specs)
+        if isinstance(self.features, TensorProto):
+            return TensorSchema(self.features)
+        return OpenSchema() if self.features is None else Schema()
+
+
+@dataclasses.dataclass
+class _Steps:
+    """Of transforms that run one after another: what is fused, and what is called."""
+
+    specs: Specs
+    all_specs: Specs
+    adds_valid: bool
+    calls: list[Call]
+    plans: dict[FeaturePath, ImagePlan] = dataclasses.field(default_factory=dict)
+    accounts: dict[str, str] = dataclasses.field(default_factory=dict)
+    is_rebuilt: bool = False  # so the specs no longer tell a sample's features
+
+    def add_place(self, name: str, place: int) -> None:
+        self.calls.append(Call((), functools.partial(with_place, name, place), _PLACE))
+        self.is_rebuilt = True
+
+    def add(self, transform: Any, whose: str) -> None:
         if callable(transform):
-            image_path, (plan, rest, accounts["transform"]) = split_sample(specs, transform)
-            if plan:
-                plans[image_path] = plan
-            if rest is not None:
-                rest = for_whole_samples(rest, specs)
-                calls.append(Call((), KeepingValid(rest) if self.adds_valid else rest, ""))
+            self._add_for_samples(transform, whose)
         elif isinstance(transform, Mapping):
-            functions = _by_feature(transform, specs)
-            for path, function in functions.items():
-                name = "/".join(path)
-                if joint := with_followers(path, functions, specs, all_specs):
-                    calls.append(Call((), joint, name))
-                    accounts[f"transform of {name!r}"] = _FOLLOWED
-                    continue
-                plan, rest, accounts[f"transform of {name!r}"] = split_feature(specs.get(path), function)
-                if plan:
-                    plans[path] = plan
-                if rest is not None:
-                    is_clip = all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
-                    calls.append(Call(path, ForEachFrame(rest) if is_clip else rest, name))
+            self._add_by_feature(transform, whose)
         elif transform is not None:
             raise TypeError(f"transform must be a callable, or a dict of them by feature; got {transform!r}.")
-        user_code = UserCode(calls, self.records, seeded=self.seeded) if calls else None
-        if isinstance(self.records, DerivedRecords):
-            return Division(self.records.schema(specs, plans), user_code, as_tuple, accounts)
-        if isinstance(self.features, Mapping):
-            return Division(SpecSchema(specs, plans, all_specs), user_code, as_tuple, accounts)
-        if isinstance(self.features, TensorProto):
-            return Division(TensorSchema(self.features), user_code, as_tuple, accounts)
-        return Division(OpenSchema() if self.features is None else Schema(), user_code, as_tuple, accounts)
+
+    def _keep(self, path: FeaturePath, fusion: Fusion, function: Function, title: str) -> Function | None:
+        """Returns what is left to call."""
+        earlier = [*self.plans, *(call.path for call in self.calls if call.seed_name != _PLACE)]
+        if fusion.plan and any(path[: len(own)] == own for own in earlier):
+            fusion = Fusion(None, function, "in Python, because it follows another transform")
+        plan, rest, self.accounts[title] = fusion
+        if plan:
+            self.plans[path] = plan
+        return rest
+
+    def _add_for_samples(self, transform: Function, whose: str) -> None:
+        if (rest := self._keep(*split_sample(self.specs, transform), transform, f"{whose}transform")) is not None:
+            rest = for_whole_samples(rest, self.specs)
+            self.calls.append(Call((), KeepingValid(rest) if self.adds_valid else rest, whose))
+            self.is_rebuilt = True
+
+    def _add_by_feature(self, transform: Mapping[str, Any], whose: str) -> None:
+        functions = _by_feature(transform, {} if self.is_rebuilt else self.specs)
+        for path, function in functions.items():
+            name, title = whose + "/".join(path), f"{whose}transform of {'/'.join(path)!r}"
+            if joint := with_followers(path, functions, self.specs, self.all_specs):
+                self.calls.append(Call((), joint, name))
+                self.accounts[title] = _FOLLOWED
+            elif (rest := self._keep(path, split_feature(self.specs.get(path), function), function, title)) is not None:
+                is_clip = self.all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
+                self.calls.append(Call(path, ForEachFrame(rest) if is_clip else rest, name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import torch
 from ..._util.arrays import Array
 from ...errors import FeatureError
 from ...features.columns import Column, Columns, FeaturePath, Final, Objects
+from ...features.schema import Finish
 from ...order.permutation import Use, derive_key, random_bits
 from ...records.protocol import Records
 from ..batches.samples import to_torch
@@ -34,6 +35,16 @@ def parse_message(message_class: Any, payload: bytes) -> Any:
     except DecodeError:
         problem = f"its payload is no {message_class.__name__} message. Pass features=bytes to see it."
         raise _MisfitError(problem) from None
+
+
+def with_place(name: str, place: int, sample: Any) -> dict[str, Any]:
+    """For a mix's `source=`."""
+    if not isinstance(sample, Mapping):
+        raise FeatureError(
+            f"source={name!r} adds a feature, and a sample of stream {place} is a {type(sample).__name__}. "
+            "Give that stream a transform that returns a dict, or leave source= out."
+        )
+    return {**sample, name: torch.tensor(place)}
 
 
 def _with_one_draw(function: Function, frames: list[Any]) -> list[Any]:
@@ -69,6 +80,19 @@ def _apply_inside(path: FeaturePath, function: Function, sample: Any) -> Any:
     return {**sample, path[0]: _apply_inside(path[1:], function, sample[path[0]])}
 
 
+def call_noting_record(function: Callable[..., Any], arguments: list[Any], describe: Callable[[], str]) -> Any:
+    try:
+        return function(*arguments)
+    except _MisfitError as error:
+        raise FeatureError(f"{describe()}: {error}") from None
+    except StopIteration as error:  # a loader would take it for the end of the epoch
+        raise RuntimeError(f"The transform raised StopIteration on {describe()}.") from error
+    except Exception as error:
+        if hasattr(error, "add_note"):
+            error.add_note(f"While transforming {describe()}.")
+        raise
+
+
 class Call(NamedTuple):
     path: FeaturePath
     function: Function
@@ -78,8 +102,8 @@ class Call(NamedTuple):
 class UserCode:
     """Runs the user's functions on each record. In a stream, each call has the global generators seeded for it."""
 
-    def __init__(self, calls: list[Call], records: Records, *, seeded: bool) -> None:
-        self._calls, self._records, self._seeded = calls, records, seeded
+    def __init__(self, calls: list[Call], records: Records, finish: Finish | None = None, *, seeded: bool) -> None:
+        self._calls, self._records, self._finish, self._seeded = calls, records, finish, seeded
         self.uneven: set[FeaturePath] = set()  # its results there differed in length
         self.warns = True  # not in a RecordLoader's worker, whose parent warns for all
 
@@ -100,6 +124,7 @@ class UserCode:
         self.uneven.add(path)
 
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns:
+        columns = self._finish(columns) if self._finish else columns
         with generators_preserved() if self._seeded else contextlib.nullcontext():
             for path, function, seed_name in self._calls:
                 own_seeds = random_bits(seeds, np.array([derive_key(Use.AUGMENTATION, seed_name)], np.uint64))
@@ -117,22 +142,10 @@ class UserCode:
             if self._seeded:
                 seed_generators(seed)
             given = to_torch(inputs.row(row))
-            result = self._call(function, given, number)
+            result = call_noting_record(function, [given], functools.partial(self._records.describe, number))
             is_lost = result is None and given is not None
             results.append(Final(result, self._records.describe(number) if is_lost else ""))
         return Objects(results)
-
-    def _call(self, function: Function, value: Any, number: int) -> Any:
-        try:
-            return function(value)
-        except _MisfitError as error:
-            raise FeatureError(f"{self._records.describe(number)}: {error}") from None
-        except StopIteration as error:  # a loader would take it for the end of the epoch
-            raise RuntimeError(f"The transform raised StopIteration on {self._records.describe(number)}.") from error
-        except Exception as error:
-            if hasattr(error, "add_note"):
-                error.add_note(f"While transforming {self._records.describe(number)}.")
-            raise
 
 
 @dataclass(frozen=True)
