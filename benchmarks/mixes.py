@@ -5,16 +5,18 @@ import statistics
 import sys
 import time
 import tracemalloc
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from contestant import memory_megabytes
-from workloads import BATCH, WIDTH, features, make
+from workloads import BATCH, RECORDS, WIDTH, features, make, samples_of, transform
 
 import torchrec_io as rio
 from torchrec_io.derived.buckets import Buckets
 
 TOKENS = BATCH["packed"] * WIDTH
+EPOCHS = 2  # of the sources, in one of a mix
 
 
 def seconds_of(loader, passes=7):
@@ -35,10 +37,10 @@ def buckets(data):
     for name, source in (("plain", plain), ("gzip", packed)):
         stream = rio.IterableRecordDataset(source, features("packed"), shuffle=True)
         tokens = int(stream.lengths("ids").sum())
-        rows = seconds_of(rio.RecordLoader(rio.pack(stream, "ids", WIDTH), BATCH["packed"]))
         for limit in ({"max_tokens": TOKENS}, {"max_tokens": 16_384}, {"batch_size": 32}):
             loader = rio.RecordLoader(rio.bucket(stream, length="ids", **limit))
             padding, seconds = 1 - tokens / sum(batch["ids"].values.numel() for batch in loader), seconds_of(loader)
+            rows = seconds_of(rio.RecordLoader(rio.pack(stream, "ids", WIDTH), BATCH["packed"]))
             speed = f"{tokens / seconds / 1e6:.0f} M tokens/s, {rows / seconds:.2f} of packed rows"
             print(f"{name}, {limit}: {padding:.1%} padding, {speed}")
 
@@ -56,19 +58,26 @@ def planning(data, count=10**8):
 
 
 def many_sources(data):
-    for workload in ("table", "tokens", "photos", "table-gzip"):
-        source, size = make(data, workload), BATCH[workload.partition("-")[0]]
+    """The same 200 shards as one source, and as a source each."""
+    for workload in ("table", "tokens", "packed", "photos", "table-gzip"):
+        kind, _, compression = workload.partition("-")
+        folder, size = Path(data, f"{workload}-200"), BATCH[kind]
+        if not folder.exists():
+            options = {"records_per_shard": RECORDS[kind] // 200 + 1, "compression": compression or None}
+            rio.convert_records(make(data, kind), folder / "%03d.rec", **options)
 
-        def stream(seed, source=source, workload=workload):
-            return rio.IterableRecordDataset(source, features(workload), shuffle=True, seed=seed)
+        def stream(source, kind=kind):
+            records = rio.IterableRecordDataset(source, features(kind), shuffle=True, transform=transform(kind))
+            return samples_of(records, kind)
 
-        one = stream(0)
-        copies = 1 if workload == "photos" else 8
-        mixed = rio.mix([stream(seed) for seed in range(200)], [1] * 200, epoch_size=copies * one.num_records)
-        ratio = copies * seconds_of(rio.RecordLoader(one, size)) / seconds_of(rio.RecordLoader(mixed, size), 3)
-        before = memory_megabytes([os.getpid()])
-        peak = max(memory_megabytes([os.getpid()]) for _ in rio.RecordLoader(mixed, size))
-        print(f"200 sources of {workload}: {ratio:.2f} of one, {peak:.0f} MB ({before:.0f} before the pass)")
+        one, streams = stream(folder), [stream(path) for path in sorted(folder.glob("*.rec"))]
+        mixed = rio.mix(streams, [own.num_records for own in streams], epoch_size=EPOCHS * one.num_records)
+        seconds, peaks = [], []
+        for loader in (rio.RecordLoader(one, size), rio.RecordLoader(mixed, size)):
+            seconds.append(seconds_of(loader, 5))
+            peaks.append(max(memory_megabytes([os.getpid()]) for _ in islice(loader, 0, None, len(loader) // 8)))
+        speed = f"{EPOCHS * seconds[0] / seconds[1]:.2f} of one"
+        print(f"{len(streams)} sources of {workload}: {speed}, {peaks[1]:.0f} MB against {peaks[0]:.0f}")
 
 
 def long_documents(data):

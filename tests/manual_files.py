@@ -51,6 +51,7 @@ def _tfds(folder):
 
 
 def _tables(folder):
+    write(folder / "chat/0", [{"prompt": f"{number} + 1?", "answer": str(number + 1)} for number in range(40)])
     for name in ("c4", "web", "books"):
         write(folder / name / "0", [{"ids": list(range(3, 9 + number))} for number in range(16)])
     write(folder / "criteo/0", [{"I1": 1.5, "C1": "a", "label": 1}] * 4)

@@ -58,7 +58,7 @@ def random_fractions(key: int | Array, counters: Array) -> Array:
     return (random_bits(key, counters) >> np.uint64(11)) * 2.0**-53
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(1024)  # each source of a mix has its own
 def _round_keys(key: int) -> Array:
     return random_bits(key, np.arange(_ROUNDS))
 

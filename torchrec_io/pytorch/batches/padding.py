@@ -92,6 +92,11 @@ def _filler(pad_value: float, dtype: torch.dtype) -> torch.Tensor:
     return filler
 
 
+@functools.lru_cache(64, typed=True)
+def _filler_bits(pad_value: float, dtype: torch.dtype) -> Any:
+    return as_bits(_filler(pad_value, dtype))[0]
+
+
 def variable_lengths(values: torch.Tensor, lengths: Array, rule: Rule, axis: int = 0) -> Padded | Ragged:
     """`values` holds the samples end to end along its first axis, which belongs at `axis`."""
     if rule.max_length is not None and lengths.max(initial=0) > rule.max_length:
@@ -106,8 +111,7 @@ def variable_lengths(values: torch.Tensor, lengths: Array, rule: Rule, axis: int
         padded = values.reshape(shape)
     else:
         # NumPy copies on this thread alone, where torch would start a team of its own beside each of ours.
-        filler = as_bits(_filler(rule.pad_value, values.dtype))[0]
-        cells = _padded_cells(as_bits(values), lengths, shape, filler)
+        cells = _padded_cells(as_bits(values), lengths, shape, _filler_bits(rule.pad_value, values.dtype))
         padded = torch.from_numpy(cells).view(values.dtype)
     return _padded(padded.movedim(1, axis + 1).contiguous(), torch.from_numpy(lengths.astype(np.int64)), axis)
 
