@@ -18,13 +18,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import _native
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array
 from ..compression.pieces import PackedStream
 from ..errors import CorruptRecordError, RecordError, printable
-from ..formats import tfrecord
 from ..formats.array_record import ROW_SHIFT
-from ..formats.container import Damage, Framing
-from ..formats.registry import CONTAINERS
+from ..formats.container import Damage
 from ..formats.riegeli import Unpacked
 from ..storage.files import ByteSource, FileChangedError, FileInfo, is_url
 from ..storage.local import LocalFile
@@ -32,7 +30,8 @@ from ..storage.pool import FilePool
 from .index.array_file import BadIndexError
 from .index.catalog import Catalog, DamagedShardError
 from .index.shard_index import ShardFacts
-from .index.table import Table, open_table, table_name
+from .index.table import open_table, table_name
+from .located import Located
 from .patterns import Paths, find_shards
 
 Found = TypeVar("Found")
@@ -76,42 +75,6 @@ def _has_large_groups(facts: ShardFacts) -> bool:
     return facts.in_chunks and facts.records > chunks and facts.stream_bytes > chunks * _CHEAP_CHUNK_BYTES
 
 
-class _Located:
-    """The table, and the arrays that lead from a record's number into it."""
-
-    def __init__(self, table: Table, files: Sequence[FileInfo], hide_bookkeeping: bool) -> None:
-        self.table = table
-        runs, entry = [], 0  # runs of records that are numbered in a row: shard, first record, count, first entry
-        for shard, facts in enumerate(table.shards):
-            edges = [0, *(edge for pair in facts.bookkeeping if hide_bookkeeping for edge in pair), facts.records]
-            runs += [(shard, a, b - a, entry + a) for a, b in zip(edges[::2], edges[1::2], strict=True)]
-            entry += facts.records + 1
-        self.run_shards, self.run_records, counts, entries = np.array(runs, np.int64).T.copy()
-        self.run_starts = offsets_of(counts)
-        self.run_stops = self.run_starts[1:].copy()
-        self.entry_shifts = entries - self.run_starts[:-1]
-        self.counts = np.zeros(len(files), np.int64)
-        np.add.at(self.counts, self.run_shards, counts)
-        self.in_chunks = np.array([facts.in_chunks for facts in table.shards], bool)
-        self.any_in_chunks = bool(self.in_chunks.any())
-        self.all_in_chunks = self.any_in_chunks and bool(self.in_chunks[self.counts > 0].all())
-        # Records in chunks have no frames, and their entry here is not used.
-        framings = [Framing.TFRECORD if facts.in_chunks else CONTAINERS[facts.format].FRAMING for facts in table.shards]
-        self.framings, self.c_can_unframe = np.array(framings, np.uint8), Framing.OTHER not in framings
-        self.contents = np.array([facts.content for facts in table.shards], np.uint8)
-        self.one_content = len(set(self.contents.tolist())) == 1
-        self.direct = np.array([not (a.packed or is_url(b.path)) for a, b in zip(table.shards, files, strict=True)])
-        # Records whose own checksums may pass: damaged deflate data made them as copies of others.
-        lost = [
-            first + damage.record
-            for first, facts in zip(offsets_of(self.counts).tolist(), table.shards, strict=False)
-            for damage in facts.damage
-            if facts.packed and facts.format == tfrecord.NAME and damage.lost and not damage.is_only_a_checksum
-        ]
-        self.known_lost = np.array(lost, np.int64)
-        self.all_direct = bool(self.direct[self.counts > 0].all())
-
-
 class _ProcessState:
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -144,7 +107,7 @@ class ShardSet:
         self._allow_damage, self._hide_bookkeeping = allow_damage, hide_bookkeeping
         self.table_name = table_name(files, catalog)
         self._stated = stated_counts is not None
-        self._opened: _Located | None = None
+        self._opened: Located | None = None
         self._state = _ProcessState()
         self.counts: list[int] = [] if stated_counts is None else list(stated_counts)
         if stated_counts is None:
@@ -186,7 +149,7 @@ class ShardSet:
         return self._state
 
     @property
-    def located(self) -> _Located:
+    def located(self) -> Located:
         if self._opened is None:
             with self._process.lock:
                 self._opened = self._opened or self._open(rebuild=False)
@@ -196,7 +159,7 @@ class ShardSet:
     def facts(self) -> list[ShardFacts]:
         return self.located.table.shards
 
-    def _open(self, *, rebuild: bool) -> _Located:
+    def _open(self, *, rebuild: bool) -> Located:
         catalog = replace(self.catalog, refuses_damage=not self._allow_damage)
         try:
             table = open_table(self.table_name, self.files, catalog, rebuild=rebuild)
@@ -205,7 +168,7 @@ class ShardSet:
             raise CorruptRecordError(f"{problem}. {DAMAGE_ADVICE}") from None
         for file, facts in zip(self.files, table.shards, strict=True):
             self._check_shard(file, facts)
-        located = _Located(table, self.files, self._hide_bookkeeping)
+        located = Located(table, self.files, self._hide_bookkeeping)
         for file, expected, found in zip(self.files, self.counts, located.counts.tolist(), strict=False):
             if expected != found and not self._stated:
                 raise FileChangedError.of(file.name)
