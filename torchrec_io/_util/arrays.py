@@ -25,6 +25,13 @@ def runs_of(starts: Array, counts: Array) -> Array:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
 
 
+def groups_of(labels: Array) -> Iterator[tuple[int, Array]]:
+    """Each distinct label, rising, and where it stands."""
+    order = np.argsort(labels, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else ():
+        yield int(labels[places[0]]), places
+
+
 def split_by_size(sizes: Array, most: int) -> Iterator[slice]:
     """Consecutive runs of items. Only a run of one item can exceed `most`."""
     offsets, start = offsets_of(sizes), 0

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -23,6 +23,9 @@ REMOTE_THREADS = 48  # they wait on the network, so the cores do not limit them
 _POLL_SECONDS = 0.1
 _MOST_WORK_THREADS = 64
 _own = threading.local()
+_exiting = threading.Event()
+# Python joins the pools' threads before it runs `atexit`. This private hook is the one that comes earlier.
+threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
 
 
 def allowed_cores(pid: int = 0) -> int:
@@ -50,7 +53,7 @@ class Pool(ThreadPoolExecutor):
 
     def __init__(self, threads: int, name: str) -> None:
         self._stopping = threading.Event()
-        events = (self._stopping, *getattr(_own, "stopping", ()))  # also those of the pool that made this one
+        events = (self._stopping, *getattr(_own, "stopping", (_exiting,)))  # also those of the pool that made this one
         super().__init__(threads, name, setattr, (_own, "stopping", events))
 
     def stop(self, *, wait: bool = True) -> None:
@@ -58,14 +61,44 @@ class Pool(ThreadPoolExecutor):
         self.shutdown(wait, cancel_futures=True)
 
 
+def _raise_if_stopped() -> None:
+    if any(event.is_set() for event in getattr(_own, "stopping", ())):
+        raise CancelledError
+
+
 def pause(seconds: float) -> None:
     """Raises CancelledError in a thread whose result is no longer wanted."""
     end = time.monotonic() + seconds
-    while not any(event.is_set() for event in getattr(_own, "stopping", ())):
-        if (left := end - time.monotonic()) <= 0:
-            return
+    _raise_if_stopped()
+    while (left := end - time.monotonic()) > 0:
         time.sleep(min(left, _POLL_SECONDS))
-    raise CancelledError
+        _raise_if_stopped()
+
+
+def unless_stopped(call: Callable[[], Result]) -> Result:
+    """For a call that may stall. Once its result is no longer wanted, it is left behind on a thread of its own."""
+    if not hasattr(_own, "stopping"):
+        return call()
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    _raise_if_stopped()
+    threading.Thread(target=run, name="torchrec_io-request", daemon=True).start()
+    while not wait([outcome], _POLL_SECONDS).done:
+        _raise_if_stopped()
+    return outcome.result()
+
+
+def awaited(future: Future[Result]) -> Result:
+    """In short waits, since a Ctrl-C that the system hands to another thread does not end a long one."""
+    while not future.done():
+        wait([future], _POLL_SECONDS)
+    return future.result()
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
@@ -80,7 +113,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
         pending = deque(pool.submit(work, item) for item in first)
         del first
         while pending:
-            result = pending.popleft().result()
+            result = awaited(pending.popleft())
             pending.extend(pool.submit(work, item) for item in itertools.islice(items, 1))
             yield result
     finally:

@@ -7,7 +7,6 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..errors import RecordError, plural
-from ..records.index.catalog import index_beside
 from ..records.index.text_index import dali_lines
 from ..records.shard_set import ShardSet
 from ..storage.cache import atomic_write, mode_like
@@ -41,6 +40,6 @@ def run(options: Namespace) -> None:
         _export_for_dali(shards, Path(options.dali))
     for file in files if options.beside else ():
         catalog.index(file)
-        catalog.publish(file, index_beside(file.path))
+        catalog.publish_beside(file)
     share = f" of {all_files}, as rank {rank} of {size}" if size > 1 else ""
     print(f"Indexed {plural(shards.num_records, 'record')} in {plural(len(files), 'shard')}{share}.")

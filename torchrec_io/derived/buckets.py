@@ -131,7 +131,7 @@ class Buckets(SampleMap):
         return dataclasses.replace(self, count=int(kept.sum()), lengths=lengths, groups=groups)
 
     def fitted(self, order: Order) -> Order:
-        return order._replace(size=self.size, block_records=self.pool_records)
+        return order._replace(size=self.size, block_records=self.pool_records, blocks="")
 
     @functools.cached_property
     def _variants(self) -> dict[tuple[int, int], Buckets]:

@@ -19,10 +19,12 @@ from ..features.decoders import Context
 from ..features.schema import SpecSchema
 from ..images.decoding import stated_sizes
 from ..records.feature_tables import UNREADABLE, FeatureTables
+from ..records.from_starts import first_record
 from ..records.payloads import Payloads
 from ..records.reads import read_payloads
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
+from ..records.shard_tables import Survey
 from .common import raise_unless_skipped
 
 _CHUNK = 1 << 20
@@ -79,31 +81,31 @@ def _counts(measure: Measure, payloads: Payloads, errors: type[Exception]) -> Ar
 
 
 def _scan(
-    shards: ShardSet, measures: Sequence[Measure], errors: type[Exception], numbers: Array, wanted: Sequence[int]
+    measures: Sequence[Measure], errors: type[Exception], payloads: Payloads, _: Array, wanted: Sequence[int]
 ) -> list[dict[str, Array]]:
-    payloads = read_payloads(shards, numbers)
+    numbers = payloads.numbers
     is_intact = ~np.isin(numbers, list(payloads.damage))
     counts = np.full((len(wanted), len(numbers)), UNREADABLE, np.uint32)
-    for own, table in zip(counts, wanted, strict=True):
+    for own, table in zip(counts, wanted if is_intact.any() else (), strict=False):
         own[is_intact] = _counts(measures[table], payloads.take(is_intact), errors)
     return [{"counts": own} for own in counts]
 
 
 class LengthTables:
     def __init__(
-        self, shards: ShardSet, measures: Sequence[Measure], first: Array, has_user_code: bool = False
+        self, shards: ShardSet, measures: Sequence[Measure], selection: Selection, has_user_code: bool = False
     ) -> None:
-        """`first` has a record that is tried before the scan, so that a wrong spec fails at once."""
         self._shards, self._measures = shards, measures
-        with contextlib.suppress(CorruptRecordError):
-            for number in first.tolist():
-                self.check_record(number)
-        scan = functools.partial(_scan, shards, measures, Exception if has_user_code else RecordError)
-        subjects = [measure.subject for measure in measures]
-        self._tables = FeatureTables(shards, subjects, scan, "Measuring records (once)", has_user_code=has_user_code)
+        first = first_record(shards, selection)
+        with contextlib.suppress(CorruptRecordError):  # so that a wrong spec fails before the scan
+            for measure in measures if len(first.numbers) and not first.damage else ():
+                measure.of(first)
+        scan = functools.partial(_scan, measures, Exception if has_user_code else RecordError)
+        survey = Survey([measure.subject for measure in measures], scan, "Measuring records (once)", has_user_code)
+        self._tables = FeatureTables(shards, selection, survey)
 
     def counts(self, table: int, numbers: Array | slice) -> Array:
-        return self._tables.read(table, "counts", numbers).astype(np.int64)
+        return self._tables.of_records(table, "counts", numbers).astype(np.int64)
 
     def checked_counts(self, table: int, selection: Selection, skips_damage: bool, if_damaged: int = 0) -> Array:
         result = np.empty(len(selection), np.int64)

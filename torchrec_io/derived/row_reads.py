@@ -67,7 +67,7 @@ class Pieces:
             row_bytes = PIECE_TOKENS * numpy_dtype(spec.dtype_name).itemsize if isinstance(spec, specs.Raw) else 0
             cuts.append((Cut(field.key, field.kind, PIECE_TOKENS, True, None, row_bytes, True), field.key.name))
         self.shards, self.clip = shards, Clip(("tokens",), tuple(dict.fromkeys(cuts)), (0,), False)
-        self.tables = StepTables(shards, [cut for cut, _ in cuts], selection.first())
+        self.tables = StepTables(shards, [cut for cut, _ in cuts], selection)
 
     @staticmethod
     def can_cut(spec: Any) -> bool:

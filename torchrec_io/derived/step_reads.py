@@ -15,10 +15,11 @@ from ..formats.container import Content
 from ..payloads.cutting import Cut, headers_for
 from ..records.payloads import Composites, Payloads
 from ..records.piece_reads import Extents, PieceReads
+from ..records.reads import NOWHERE
 from ..records.shard_set import ShardSet
 from ..storage.files import FileChangedError
 from .clips import Clip
-from .step_tables import NOWHERE, StepTables
+from .step_tables import StepTables
 
 _ABSENT = -1  # in place of an entry of a table
 _BYTE = np.dtype(np.uint8)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -11,25 +10,15 @@ import numpy as np
 from .._util.arrays import Array, Buffer
 from .._util.spans import Spans
 from ..errors import CorruptRecordError, FeatureError, LimitError
-from ..formats.container import Framing
 from ..payloads.cutting import Cut, cut_up
 from ..payloads.messages import BadPayloadError
 from ..records.feature_tables import UNREADABLE, FeatureTables
+from ..records.from_starts import first_record
 from ..records.payloads import Payloads
-from ..records.reads import read_payloads
+from ..records.reads import NOWHERE, read_payloads
+from ..records.selection import Selection
 from ..records.shard_set import ShardSet
-
-NOWHERE = -1  # in place of an offset: the piece is not in the file as it stands, so its whole record must be read
-_HEADER_BYTES = {Framing.TFRECORD: 12, Framing.MXNET: 8, Framing.CHUNKED: 4}
-
-
-def _payload_offsets(shards: ShardSet, payloads: Payloads) -> Array:
-    places, sizes = shards.locate(payloads.numbers), payloads.spans.sizes
-    framings = shards.located.framings[places.shards]
-    headers = np.array([_HEADER_BYTES.get(framing, 0) for framing in Framing])[framings]
-    is_in_parts = (framings == Framing.MXNET) & (places.sizes != headers + sizes + -sizes % 4)
-    offsets = np.where(is_in_parts | (framings == Framing.OTHER), NOWHERE, places.offsets + headers)
-    return np.where(shards.located.in_chunks[places.shards], 0, offsets)
+from ..records.shard_tables import Survey
 
 
 def _entries(payload: memoryview, content: int, offset: int, cuts: Sequence[Cut]) -> list[Array | None]:
@@ -46,11 +35,11 @@ def _entries(payload: memoryview, content: int, offset: int, cuts: Sequence[Cut]
     return entries
 
 
-def _scan(shards: ShardSet, all_cuts: Sequence[Cut], numbers: Array, wanted: Sequence[int]) -> list[dict[str, Array]]:
-    cuts, payloads = [all_cuts[table] for table in wanted], read_payloads(shards, numbers)
+def _scan(all_cuts: Sequence[Cut], payloads: Payloads, offsets: Array, wanted: Sequence[int]) -> list[dict[str, Array]]:
+    cuts, numbers = [all_cuts[table] for table in wanted], payloads.numbers
     counts = np.full((len(cuts), len(numbers)), UNREADABLE, np.uint32)
     pieces: list[list[Array]] = [[np.zeros((0, 2), np.int64)] for _ in cuts]
-    for row, offset in enumerate(_payload_offsets(shards, payloads).tolist()):
+    for row, offset in enumerate(offsets.tolist()):
         if int(numbers[row]) in payloads.damage:
             continue
         for table, entries in enumerate(_entries(payloads.spans.view(row), int(payloads.contents[row]), offset, cuts)):
@@ -61,22 +50,21 @@ def _scan(shards: ShardSet, all_cuts: Sequence[Cut], numbers: Array, wanted: Seq
 
 
 class StepTables:
-    def __init__(self, shards: ShardSet, cuts: Sequence[Cut], first: Array) -> None:
-        """`first` has a record that is tried before the scan, so that a wrong spec fails at once."""
+    def __init__(self, shards: ShardSet, cuts: Sequence[Cut], selection: Selection) -> None:
         self._shards, self.cuts = shards, list(dict.fromkeys(cuts))
-        with contextlib.suppress(CorruptRecordError):
-            for number in first.tolist():
-                self.cut_record(number)
+        first = first_record(shards, selection)
+        if len(first.numbers) and not first.damage:  # so that a wrong spec fails before the scan
+            self._cut(first)
         # Version 1 names a table by the first five fields of its cut.
         subjects = [["steps", *(cut if cut.may_end_short else cut[: 6 if cut.row_bytes else 5])] for cut in self.cuts]
-        scan = functools.partial(_scan, shards, self.cuts)
-        self._tables = FeatureTables(shards, subjects, scan, "Finding steps (once)")
+        scan = functools.partial(_scan, self.cuts)
+        self._tables = FeatureTables(shards, selection, Survey(subjects, scan, "Finding steps (once)"))
 
     def counts(self, cut: Cut, numbers: Array | slice) -> Array:
-        return self._tables.read(self.cuts.index(cut), "counts", numbers).astype(np.int64)
+        return self._tables.of_records(self.cuts.index(cut), "counts", numbers).astype(np.int64)
 
     def first_entries(self, cut: Cut, numbers: Array) -> Array:
-        return self._tables.read(self.cuts.index(cut), "firsts", numbers)
+        return self._tables.of_records(self.cuts.index(cut), "firsts", numbers)
 
     def pieces(self, cut: Cut, entries: Array) -> tuple[Array, Array, Array]:
         """Their offsets, sizes and checksums."""
@@ -91,8 +79,11 @@ class StepTables:
         payloads = read_payloads(self._shards, np.array([number]))
         if payloads.damage:
             raise CorruptRecordError(payloads.damage[number])
+        return self._cut(payloads)
+
+    def _cut(self, payloads: Payloads) -> tuple[Buffer, list[Array]]:
         try:
             return cut_up(payloads.spans.view(0), int(payloads.contents[0]), self.cuts)
         except (BadPayloadError, LimitError) as error:
             kind = LimitError if isinstance(error, LimitError) else FeatureError
-            raise kind(f"{self._shards.describe(number)}: {str(error).rstrip('.')}.") from None
+            raise kind(f"{self._shards.describe(int(payloads.numbers[0]))}: {str(error).rstrip('.')}.") from None

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import Array
+from .._util.threads import ordered_map
 from ..errors import CorruptRecordError, FeatureError, LimitError, RecordError
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
-from ..records.payloads import Payloads
+from ..records.from_starts import ShardReader
+from ..records.payloads import Payloads, joined
 from ..records.reads import in_parts, read_payloads
 from ..records.shard_set import DAMAGE_ADVICE, ShardSet
 from .decoders import Grouped
@@ -41,8 +43,25 @@ def records_of(shards: ShardSet, numbers: range | Array) -> Iterator[tuple[int, 
             yield number, payloads.spans.view(row), features
 
 
+def _first_of_some_shards(shards: ShardSet) -> Payloads:
+    """It takes no scan."""
+    if not shards.is_counted:
+        return ShardReader(shards, 0).take(_PLACES * _NEIGHBOURS, _MOST_BYTES)[0]
+    count = min(_PLACES, len(shards.files), _MOST_BYTES * shards.num_records // (shards.stream_bytes or 1) + 1)
+
+    def first_of(place: int) -> Payloads:
+        shard = place * len(shards.files) // count
+        payloads, _ = ShardReader(shards, shard).take(_PLACES * _NEIGHBOURS // count, _MOST_BYTES // count)
+        return payloads.renumbered(int(shards.starts[shard]))
+
+    return joined(list(ordered_map(first_of, range(count), count)))
+
+
 def sampled_payloads(shards: ShardSet) -> Payloads:
     """From all over the source, in few reads. Damaged ones are left for reading to report or skip."""
+    if not (shards.opened and shards.opened.is_whole):
+        payloads = _first_of_some_shards(shards)
+        return payloads.take(payloads.spans.sizes > 0)
     places = np.arange(_PLACES) * shards.num_records // _PLACES
     numbers = np.add.outer(np.arange(_NEIGHBOURS), places).ravel()
     numbers = numbers[numbers < shards.num_records]

@@ -36,7 +36,7 @@ def format_names() -> list[str]:
     return [*CONTAINERS, array_record.NAME]
 
 
-def _outer_compression(head: bytes) -> str | None:
+def outer_compression(head: bytes) -> str | None:
     if head.startswith(GZIP_MAGIC):
         return "gzip"
     is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
@@ -88,7 +88,7 @@ def _sniff(source: ByteSource) -> tuple[str, str | None] | str:
         return array_record.NAME, None
     if _is_snappy_stream(head):
         return tfrecord.NAME, "snappy"
-    if compression := _outer_compression(head):
+    if compression := outer_compression(head):
         inner = _inflated_head(head)
         if inner and (mxnet.sniff(inner) or chunked.sniff(inner)) and not tfrecord.sniff(inner):
             return f"RecordIO inside {compression}. Decompress it first"
@@ -105,7 +105,7 @@ def is_record_file(source: ByteSource) -> bool:
     head = bytes(read(source, 0, _HEAD_BYTES))
     if array_record.sniff(head) or _is_snappy_stream(head):
         return True
-    stream = _inflated_head(head) if _outer_compression(head) else None
+    stream = _inflated_head(head) if outer_compression(head) else None
     return any(data and container.sniff(data) for container in CONTAINERS.values() for data in (head, stream))
 
 

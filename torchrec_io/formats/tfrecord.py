@@ -131,6 +131,29 @@ def _stored_checksums(frames: Buffer, stops: Array) -> bytes:
     return words_at_each_byte[stops - 4].tobytes()
 
 
+def whole_frames(data: Buffer, verify: bool) -> tuple[Array, bytes, int]:
+    """Of the frames that `data` starts with: their edges, their checksums, and the bytes that the next one lacks.
+
+    Raises BadFrameError.
+    """
+    starts, stop = [], 0
+    while len(data) - stop >= _HEADER.size:
+        offsets, step = walk(FRAMING, data[stop:], _measure)
+        if not step:
+            raise BadFrameError("its length fails its checksum")
+        starts.append(offsets + stop)
+        stop += step
+    edges = np.concatenate([*starts, [stop]])[: -1 if stop > len(data) else None]
+    checksums = _stored_checksums(data, edges[1:])
+    if verify and _mask(payloads_between(data, edges).checksums()).tobytes() != checksums:  # type: ignore[union-attr]
+        raise DataChecksumError
+    return edges, checksums, max(stop - len(data), 0)
+
+
+def payloads_between(data: Buffer, edges: Array) -> Spans:
+    return Spans(data, edges[:-1] + _HEADER.size, np.diff(edges) - _OVERHEAD)
+
+
 def _scan_to_end(feed: Feed, offset: int, found: OffsetList, name: str, longest: int) -> None:
     while len(view := feed.at(offset, _HEADER.size)) >= _HEADER.size:
         offsets, step = walk(FRAMING, view, _measure)

@@ -6,6 +6,7 @@ A rank's *positions* count its records from 0. An *index* is a place in the data
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -27,6 +28,7 @@ _BLOCK_BYTES = 2 << 20  # four seek points' worth, so that reaching a block's st
 _FEWEST_BLOCKS = 16
 _BOOKKEEPING_BYTES = 96  # what a record in a window costs beside its own bytes
 _UNSHUFFLED_WINDOW_BYTES = 32 << 20
+_LANES = 16  # the shards that a rank reads at once under shard order
 
 
 class Placement(NamedTuple):
@@ -42,6 +44,11 @@ class Order(NamedTuple):
     block_records: int = 0  # both 0 for global order
     window_records: int = 0
     stored: int = 0  # where shards were added since the epoch began: the records that those before them hold
+    blocks: str = ""  # "dealt" to the ranks in turn, or each a whole "shard". Else each rank takes a stretch of them.
+
+    @property
+    def name(self) -> str:
+        return "shard" if self.blocks == "shard" else "block" if self.block_records else "global"
 
     def in_blocks(self, record_bytes: int, budget: int, fewest_blocks: int = _FEWEST_BLOCKS) -> Order:
         """Two windows share the budget: one is handed out while the next is read."""
@@ -53,7 +60,8 @@ class Order(NamedTuple):
         )
 
     def share(self, epoch: int, history: History, placement: Placement) -> GlobalShare | BlockShare:
-        return (BlockShare if self.block_records else GlobalShare)(self, epoch, history, placement)
+        in_blocks = {"": BlockShare, "dealt": DealtShare, "shard": ShardShare}[self.blocks]
+        return (in_blocks if self.block_records else GlobalShare)(self, epoch, history, placement)
 
     def advanced(self, history: History, world_size: int, taken: Taken) -> History:
         """The history after each rank has taken `taken` more records."""
@@ -150,22 +158,27 @@ class BlockShare:
     """
 
     def __init__(self, order: Order, epoch: int, history: History, placement: Placement) -> None:
-        self.order, self.epoch = order, epoch
+        self.order, self.epoch, self._placement = order, epoch, placement
         self._first_world = history[0][0] if history else placement.world_size
         taken = 0
         if _goes_on(history, placement.world_size):
             history, taken = history[:-1], int(history[-1][1])
-        rest = [(0, order.size)]
+        self._rest = [(0, order.size)]
         for world_size, seen in history:
-            total = _total(rest)
-            parts = enumerate(even_part(total, world_size, rank) for rank in range(min(world_size, total)))
-            rest = _select(rest, [(start + taken_by(rank, world_size, seen), stop) for rank, (start, stop) in parts])
-        total = _total(rest)
+            self._rest = _select(self._rest, self._not_taken(_total(self._rest), world_size, seen))
+        total = _total(self._rest)
         self.length = max(share_length(total, placement, order.remainder) - taken, 0)
         start, stop = even_part(total, placement.world_size, placement.rank)
-        self._runs = _select(rest, [(start + taken, min(stop, start + taken + self.length))])
+        self._runs = self._in_line([(start + taken, min(stop, start + taken + self.length))])
         filler = stop - 1 if stop > start else placement.rank % max(total, 1)
-        self._padding = _select(rest, [(filler, filler + 1)]) if _total(self._runs) < self.length else []
+        self._padding = self._in_line([(filler, filler + 1)]) if _total(self._runs) < self.length else []
+
+    def _not_taken(self, total: int, world_size: int, seen: Taken) -> _Runs:
+        parts = enumerate(even_part(total, world_size, rank) for rank in range(min(world_size, total)))
+        return [(start + taken_by(rank, world_size, seen), stop) for rank, (start, stop) in parts]
+
+    def _in_line(self, runs: _Runs) -> _Runs:
+        return _select(self._rest, runs)
 
     def windows(self, first_position: int = 0, blocks: Array | None = None) -> Iterator[WindowIndexes]:
         """The rank's records from a position on, in groups that lie in few blocks. `blocks` gives those their edges."""
@@ -181,7 +194,7 @@ class BlockShare:
                     start, position = start + len(indexes), position + len(indexes)
 
     def _windows_of_whole(self, blocks: Array) -> Callable[[int, int], Array]:
-        size, seed, shuffle, _, block_records, window_records, _ = self.order
+        size, seed, shuffle, _, block_records, window_records, *_ = self.order
         each, sizes, line = max(window_records // block_records, 1), np.diff(blocks), np.arange(len(blocks) - 1)
         if shuffle:
             line = permute(line, len(line), derive_key(Use.BLOCKS, seed, self.epoch))
@@ -199,7 +212,7 @@ class BlockShare:
         return rest_of_window
 
     def _rest_of_window(self, start: int, stop: int) -> Array:
-        size, seed, shuffle, _, block, window_records, _ = self.order
+        size, seed, shuffle, _, block, window_records, *_ = self.order
         base, end = _even_part_at(size, self._first_world, start)
         low, high = _even_part_at(end - base, -(-(end - base) // window_records), start - base)
         low, high = base + low, base + high
@@ -215,3 +228,89 @@ class BlockShare:
         indexes = (starts[:, None] + np.arange(min(block, size))).ravel()[low % block :]
         indexes = indexes[permute(places - low, high - low, derive_key(Use.WINDOW, seed, self.epoch, low))]
         return np.subtract(indexes, size, out=indexes, where=indexes >= size)
+
+
+class DealtShare(BlockShare):
+    """Unshuffled blocks are dealt to the ranks in turn, so that they go through the stored order together.
+
+    What is too little for a whole round is shared evenly. New ranks deal what is left in the same way.
+    """
+
+    def _not_taken(self, total: int, world_size: int, seen: Taken) -> _Runs:
+        block = self.order.block_records
+        rounds = min(int(seen) // block, total // (block * world_size))
+        start = rounds * block * world_size
+        size = min(block * world_size, total - start)
+        parts = super()._not_taken(size, world_size, seen - rounds * block)
+        return [*((start + first, start + stop) for first, stop in parts), (start + size, total)]
+
+    def _in_line(self, runs: _Runs) -> _Runs:
+        """Its line is the ranks' shares end to end, which `_rest_of_window` maps to records."""
+        return [(start, stop) for start, stop in runs if start < stop]
+
+    def _rest_of_window(self, start: int, stop: int) -> Array:
+        block, total, world_size = self.order.block_records, _total(self._rest), self._placement.world_size
+        base = _even_part_at(total, world_size, start)[0]
+        rank = bisect.bisect(range(world_size), base, key=lambda rank: even_part(total, world_size, rank)[0]) - 1
+        window = max(self.order.window_records // block, 1) * block
+        rounds, within = np.divmod(
+            np.arange(start - base, min(stop - base, ((start - base) // window + 1) * window)), block
+        )
+        whole_rounds, spare = divmod(total, block * world_size)
+        in_round = np.where(rounds < whole_rounds, rank * block, even_part(spare, world_size, rank)[0])
+        places = rounds * block * world_size + in_round + within
+        starts, stops = np.array(self._rest).T
+        edges = offsets_of(stops - starts)
+        runs = edges.searchsorted(places, "right") - 1
+        return places + (starts - edges[:-1])[runs]
+
+
+class ShardShare(BlockShare):
+    """Whole shards are shuffled, or else dealt in turn, and each rank takes a stretch of them.
+
+    A shuffled stretch is cut into *lanes*, and each window takes the next records of every lane. So each shard is read
+    from its start to its end.
+    """
+
+    def windows(self, first_position: int = 0, blocks: Array | None = None) -> Iterator[WindowIndexes]:
+        assert blocks is not None
+        for start, indexes, valid in super().windows(first_position, blocks):
+            # Padding repeats a shard's first record, which is the quickest to reach.
+            yield WindowIndexes(start, indexes if valid else blocks[blocks.searchsorted(indexes, "right") - 1], valid)
+
+    def _windows_of_whole(self, blocks: Array) -> Callable[[int, int], Array]:
+        size, seed, shuffle, _, _, window_records, *_ = self.order
+        line = np.arange(len(blocks) - 1)
+        if shuffle:
+            line = permute(line, len(line), derive_key(Use.BLOCKS, seed, self.epoch))
+        else:
+            line = np.argsort(line % self._first_world, kind="stable")
+        shards = list(zip(blocks[line].tolist(), blocks[line + 1].tolist(), strict=True))
+
+        @functools.lru_cache(1)
+        def lanes_of(base: int, end: int) -> list[_Runs]:
+            own = _select(shards, [(base, end)])
+            count = min(_LANES, len(own))
+            return (
+                [own[slice(*even_part(len(own), count, lane))] for lane in range(count)] if shuffle else [sorted(own)]
+            )
+
+        def rest_of_window(start: int, stop: int) -> Array:
+            base, end = _even_part_at(size, self._first_world, start)
+            lanes, windows = lanes_of(base, end), -(-(end - base) // window_records)
+            lengths = list(map(_total, lanes))
+
+            def reached(window: int) -> list[int]:
+                return [length * window // windows for length in lengths]
+
+            window = bisect.bisect(range(windows), start - base, key=lambda window: sum(reached(window))) - 1
+            stretches = zip(lanes, reached(window), reached(window + 1), strict=True)
+            starts, stops = np.array(
+                [run for lane, first, last in stretches for run in _select(lane, [(first, last)])]
+            ).T
+            indexes, low = runs_of(starts, stops - starts), base + sum(reached(window))
+            places = np.arange(start, min(stop, low + len(indexes))) - low
+            key = derive_key(Use.WINDOW, seed, self.epoch, low)
+            return indexes[permute(places, len(indexes), key) if shuffle else places]
+
+        return rest_of_window

@@ -53,10 +53,10 @@ def source_fields(order: Order, identity: SourceIdentity) -> dict[str, Any]:
         "seed": order.seed,
         "shuffle": order.shuffle,
         "remainder": order.remainder,
-        "order": "block" if order.block_records else "global",
+        "order": order.name,
         "block_records": order.block_records,
         "window_records": order.window_records,
-    }
+    } | ({"dealt": True} if order.blocks == "dealt" else {})
 
 
 def _checksum(state: Mapping[str, Any]) -> str:
@@ -122,7 +122,8 @@ def refusal(difference: str) -> StateError:
 
 def saved_order(saved: Mapping[str, Any]) -> Order:
     size, block, window = (whole(saved[name], 0, 1 << 62) for name in ("records", "block_records", "window_records"))
-    return Order(size, saved["seed"], saved["shuffle"], saved["remainder"], block, window)
+    blocks = "shard" if saved["order"] == "shard" else "dealt" if saved.get("dealt") else ""
+    return Order(size, saved["seed"], saved["shuffle"], saved["remainder"], block, window, blocks=blocks)
 
 
 def load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity) -> Order:
@@ -140,11 +141,11 @@ def load_order(saved: Mapping[str, Any], order: Order, identity: SourceIdentity)
         if saved[setting] != ours[setting]:
             raise refusal(f"with {setting}={saved[setting]!r}, and this stream has {setting}={ours[setting]!r}")
     if saved["order"] == "global":
-        return order._replace(block_records=0, window_records=0)
+        return order._replace(block_records=0, window_records=0, blocks="")
     if identity.window_was_chosen and order.shuffle and order.window_records not in (0, saved["window_records"]):
         raise refusal("with another shuffle_window")
     block, window = (whole(saved[name], 1, 1 << 40) for name in ("block_records", "window_records"))
-    return order._replace(block_records=block, window_records=window)
+    return order._replace(block_records=block, window_records=window, blocks=saved_order(saved).blocks)
 
 
 def _check_position(cursor: Cursor, mix: Mapping[str, Any] | None, batch_size: int) -> None:

@@ -84,8 +84,8 @@ class Fetcher:
             start = time.perf_counter()
 
     def _start(self, job: Job) -> FetchingJob:
-        coming = [self._start_request(request) for request in job.requests]
-        requests = [request._replace(in_window=None) for request in job.requests]
+        coming = [request.fetched or self._start_request(request) for request in job.requests]
+        requests = [request._replace(in_window=None, fetched=None) for request in job.requests]
         return FetchingJob(job._replace(requests=requests), [*coming])
 
     def _start_request(self, request: Request) -> _Coming | None:

@@ -15,9 +15,10 @@ from .._util.arrays import Array, offsets_of, runs_of, split_by_size
 from ..errors import plural
 from ..order.shares import Placement
 from ..order.state import Cursor
-from .plan import Plan
+from ..records.from_starts import Arrivals
+from .plan import Plan, Planner
 from .request import BatchPlan, Job, Request
-from .source import Source
+from .source import UNCOUNTED, Source
 
 log = logging.getLogger("torchrec_io")
 # A job is large enough that Python's share of its time is small, and small enough to keep the threads level.
@@ -108,22 +109,19 @@ def plan_jobs(
     unit, (cursor, length, ending, repeats) = batching.size or 1, steps_of(plan, cursor, placement, batching)
     if repeats and not (placement.rank or done or (share and share.start)):
         log.warning("No batch can be split to give the ranks equal steps, so %s come twice.", plural(repeats, "sample"))
-    planner = plan.planner(cursor, placement, share.include if share else None)
-    share = share or WorkerShare(0, ending[0].rows.start if ending else length)
-    usual_size = _usual_size(plan.sources, batching)
-    half_size = max(usual_size // unit // 2, 1) * unit
+    if cursor.orders[0].size == UNCOUNTED:
+        requested = _arriving(plan.sources[0], cursor.epoch, batching)
+    else:
+        planner = plan.planner(cursor, placement, share.include if share else None)
+        share = share or WorkerShare(0, ending[0].rows.start if ending else length)
+        requested = _planned(plan.sources, planner, share, done, batching)
     is_exact = plan.remainder == "exact"
     # Ranks must count their batches alike, or one rank's state could not describe the others.
     keeps_empty = is_exact and placement.world_size > 1 and batching.size is not None
     # A record from elsewhere would not fit a bucket.
     on_damage = is_exact or plan.is_bucketed, keeps_empty, plan.is_bucketed and not is_exact
-    while True:
-        # Halves at both ends of a pass, so that its first batch comes soon and its threads finish together.
-        to_an_end = done if share.stop is None else min(done, share.stop - done)
-        positions = share.positions(done, half_size if to_an_end < batching.threads * half_size else usual_size)
-        if not (size := len(positions)):
-            break
-        requests, edges = planner.requests(positions, np.arange(size)), np.append(np.arange(0, size, unit), size)
+    for requests, size in requested:
+        edges = np.append(np.arange(0, size, unit), size)
         taken = done + unit + edges[:-1]  # a short batch counts in full, since the ranks' last ones may differ
         if plan.is_bucketed:
             requests, edges = _with_a_row_each(requests, size)
@@ -147,6 +145,39 @@ def plan_jobs(
         requests = planner.requests(positions, positions - rows.start)
         stored, expected = _bytes_by_batch(plan.sources, requests, np.array([0, len(positions)]))
         yield Job(requests, [BatchPlan(slice(0, len(positions)), taken)], int(stored[0]), int(expected[0]))
+
+
+def _planned(
+    sources: Sequence[Source], planner: Planner, share: WorkerShare, done: int, batching: Batching
+) -> Iterator[tuple[list[Request], int]]:
+    """Each job's requests, and its number of samples."""
+    usual_size, unit = (
+        _usual_size(sources, [source.mean_record_bytes for source in sources], batching),
+        batching.size or 1,
+    )
+    half_size = max(usual_size // unit // 2, 1) * unit
+    while True:
+        # Halves at both ends of a pass, so that its first batch comes soon and its threads finish together.
+        to_an_end = done if share.stop is None else min(done, share.stop - done)
+        positions = share.positions(done, half_size if to_an_end < batching.threads * half_size else usual_size)
+        if not (size := len(positions)):
+            return
+        yield planner.requests(positions, np.arange(size)), size
+        done += size
+
+
+def _arriving(source: Source, epoch: int, batching: Batching) -> Iterator[tuple[list[Request], int]]:
+    """The same for records that nobody has counted, in stored order. They are read here, to find where they end."""
+    arrivals, unit = Arrivals(source.records.shards), batching.size or 1
+    wanted = unit
+    while True:
+        payloads = arrivals.take(wanted, unit, batching.job_bytes)
+        if not (size := len(payloads.numbers) // batching.multiple * batching.multiple):
+            return
+        payloads = payloads.take(slice(size))
+        numbers, seeds = payloads.numbers, source.seeds(epoch, payloads.numbers, None)
+        yield [Request(0, epoch, numbers, np.ones(size, bool), seeds, np.arange(size), fetched=payloads)], size
+        wanted = min(_usual_size([source], [int(payloads.spans.sizes.mean()) + 1], batching), 4 * size)
 
 
 def following(plan: Plan, cursor: Cursor, placement: Placement, batching: Batching) -> Cursor:
@@ -185,11 +216,11 @@ def _with_a_row_each(requests: list[Request], batches: int) -> tuple[list[Reques
     return [request._replace(rows=spread(request.rows)) for request in requests], edges
 
 
-def _usual_size(sources: Sequence[Source], batching: Batching) -> int:
+def _usual_size(sources: Sequence[Source], mean_bytes: Sequence[int], batching: Batching) -> int:
     """The samples of a job, if its records are of the mean size."""
     if any(source.footprint.inflates for source in sources):
         return batching.size or _INFLATING_SAMPLES
-    record_bytes = max(source.footprint.bytes_for(source.mean_record_bytes) for source in sources)
+    record_bytes = max(source.footprint.bytes_for(own) for source, own in zip(sources, mean_bytes, strict=True))
     if not all(source.schema.is_native for source in sources):  # Python's share is large whatever the job's size
         record_bytes *= 2
     most_samples = _TRANSFORMED_SAMPLES if any(source.transform for source in sources) else JOB_SAMPLES
@@ -213,8 +244,8 @@ def _bytes_by_batch(sources: Sequence[Source], requests: Sequence[Request], edge
     for request in requests:
         source = sources[request.source]
         rows = slice(size) if len(requests) == 1 else request.rows
-        stored[rows] = sizes = source.records_for(request).sizes(request.numbers)
-        expected[rows] = source.footprint.bytes_for(sizes)
+        sizes = request.fetched.spans.sizes if request.fetched else source.records_for(request).sizes(request.numbers)
+        stored[rows], expected[rows] = sizes, source.footprint.bytes_for(sizes)
     if any(source.footprint.pads for source in sources):
         return np.add.reduceat(stored, edges[:-1]), np.maximum.reduceat(expected, edges[:-1]) * counts
     return np.add.reduceat(stored, edges[:-1]), np.add.reduceat(expected, edges[:-1])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, groups_of
 from ..errors import printable
 from ..order.mixing import MixPlace, SourcePlace, pattern_of
 from ..order.permutation import Use, derive_key
@@ -34,13 +34,6 @@ from .source import Source
 _NO_END = 2**62
 _WHOLE_WINDOWS, _MOST_READ_IN_PARTS = 4, 16  # sources
 _MOST_SKIPPED = 2**44  # samples. An epoch that lies further on gets a schedule of its own.
-
-
-def _groups(labels: Array) -> Iterator[tuple[int, Array]]:
-    """Each distinct label, rising, and where it stands."""
-    order = np.argsort(labels, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        yield int(labels[places[0]]), places
 
 
 def _mixes_by_rank(orders: Sequence[Order]) -> bool:
@@ -237,7 +230,7 @@ class _MixPlanner:
         indexes, turns = self._pattern.at(self._place.slot + (positions if self._by_rank else slots))
         turns -= self._first_turns[indexes]
         requests = []
-        for index, places in _groups(indexes):
+        for index, places in groups_of(indexes):
             requests += self._planner_of(index).requests(turns[places], rows[places])
         in_epoch = int(slots.searchsorted(self._left))
         if in_epoch < len(rows):  # the rest only evens out the ranks
@@ -277,7 +270,7 @@ class _DealtTurns:
             later, places = np.divmod(positions - self._left, whole.size)
             numbers = np.where(later < 0, 0, later + 1)
             places = np.where(later < 0, positions + self._seen, places)
-            parts = [(number, places[group], rows[group]) for number, group in _groups(numbers)]
+            parts = [(number, places[group], rows[group]) for number, group in groups_of(numbers)]
         requests = []
         for number, own_places, own_rows in parts:
             order, epoch, _ = self._at(number)

@@ -11,10 +11,10 @@ import numpy as np
 
 from .._util.arrays import Array, offsets_of, runs_of, split_by_size
 from ..features.columns import Rules
-from ..order.shares import BlockShare, GlobalShare, History, Placement, Taken
+from ..order.shares import BlockShare, GlobalShare, History, Placement, Taken, records_seen
 from ..order.state import Cursor, load_state, refusal, save_state
 from .request import Request, Window, WindowRows
-from .source import Source
+from .source import UNCOUNTED, Source
 
 log = logging.getLogger("torchrec_io")
 Wanted: TypeAlias = Callable[[Array], Array] | None  # marks the positions that will be asked for; None means all
@@ -67,8 +67,15 @@ class Plan:
     def start(self, epoch: int) -> Cursor:
         return self.start_of(Cursor(-2, (), tuple(source.order for source in self.sources)), epoch)
 
+    def counted(self, cursor: Cursor) -> Cursor:
+        """With the number of samples, which may take a scan."""
+        return cursor
+
     def save(self, cursor: Cursor) -> dict[str, Any]:
-        identities = [source.under(order).identity for source, order in zip(self.sources, cursor.orders, strict=True)]
+        cursor = self.counted(cursor)
+        identities = [
+            source.under(order).identity(order) for source, order in zip(self.sources, cursor.orders, strict=True)
+        ]
         return save_state(cursor, identities, self._mix_settings)
 
     def load(self, state: Any, batch_size: int = 1) -> Cursor:
@@ -102,6 +109,7 @@ class Plan:
     def share_planner(self, index: int, share: GlobalShare | BlockShare, wanted: Wanted, fits: float = 1) -> Planner:
         """`fits` is the part of a window that may be held at once."""
         source = self.sources[index].under(share.order)
+        source.index(share.order)
         if isinstance(share, GlobalShare):
             return _GlobalPlanner(source, index, share)
         return _BlockPlanner(source, index, share, wanted, fits)
@@ -109,7 +117,7 @@ class Plan:
 
 class SinglePlan(Plan):
     def __init__(self, source: Source) -> None:
-        super().__init__([source], source.order.remainder, None)
+        super().__init__([source], source.uncounted_order.remainder, None)
 
     def _fit(self, state: Mapping[str, Any], epoch: int, history: History) -> Cursor:
         if state["mix"] is not None:
@@ -120,12 +128,27 @@ class SinglePlan(Plan):
             log.warning("Shards were added since this state was saved. They are read from the next epoch's start.")
         return cursor if history else self.start_of(cursor, epoch)
 
+    def start(self, epoch: int) -> Cursor:
+        return self.start_of(Cursor(-2, (), (self.sources[0].uncounted_order,)), epoch)
+
+    def counted(self, cursor: Cursor) -> Cursor:
+        if cursor.orders[0].size != UNCOUNTED:
+            return cursor
+        order = self.sources[0].order
+        return Cursor(cursor.epoch, order.advanced((), 1, records_seen(cursor.history)), (order,))
+
     def start_of(self, cursor: Cursor, epoch: int) -> Cursor:
-        return Cursor(epoch, (), (self.sources[0].renewed(cursor.orders[0]),))
+        source = self.sources[0]
+        if not source.is_counted:
+            return Cursor(epoch, (), cursor.orders)
+        return Cursor(epoch, (), (source.renewed(self.counted(cursor).orders[0]),))
 
     def settled(self, cursor: Cursor, world_size: int, multiple: int) -> Cursor:
         """Where nothing is to repeat, some buckets are split until the ranks have as many each."""
-        source, order = self.sources[0], cursor.orders[0]
+        source = self.sources[0]
+        if world_size > 1 or source.options.shuffle or source.is_counted:  # else records are counted as they come
+            cursor = self.counted(cursor)
+        order = cursor.orders[0]
         if not source.is_bucketed or order.remainder != "auto" or cursor.history:
             return cursor
         wanted = order._replace(size=-(-source.renewed(order).size // world_size) * world_size)
@@ -163,9 +186,7 @@ class _BlockPlanner:
         usual_bytes = max(source.window_budget // 2, self._share.order.window_records * source.mean_record_bytes)
         if self._share_that_fits < 1:  # so is each, where the sources of a mix would hold too much together
             usual_bytes = int(min(usual_bytes, records.stream_bytes // 2) * self._share_that_fits)
-        for start, indexes, valid in self._share.windows(
-            first_position, source.samples.blocks if source.samples else None
-        ):
+        for start, indexes, valid in self._share.windows(first_position, source.blocks(self._share.order)):
             positions = np.arange(start, start + len(indexes))
             if self._wanted:
                 kept = self._wanted(positions)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._util.arrays import Array
 from ..order.shares import Taken
+from ..records.payloads import Payloads
 
 
 @dataclass(eq=False)
@@ -46,11 +47,13 @@ class Request(NamedTuple):
     in_window: WindowRows | None = None
     in_blocks: bool = False  # whether its source has block order
     stored: int = 0  # as in its order
+    fetched: Payloads | None = None  # where it took reading them to know that they exist
 
     def take(self, part: slice | Array) -> Request:
         in_window = self.in_window and self.in_window._replace(rows=self.in_window.rows[part])
         arrays = self.numbers[part], self.valid[part], self.seeds[part], self.rows[part]
-        return Request(self.source, self.epoch, *arrays, in_window, self.in_blocks, self.stored)
+        fetched = self.fetched and self.fetched.take(part)
+        return Request(self.source, self.epoch, *arrays, in_window, self.in_blocks, self.stored, fetched)
 
     def between(self, start: int, stop: int) -> Request:
         """Its share of a job that is cut down to these rows."""

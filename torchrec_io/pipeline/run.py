@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._util.arrays import Array
-from .._util.threads import REMOTE_THREADS, Pool
+from .._util.threads import REMOTE_THREADS, Pool, awaited
 from ..features.columns import Columns
 from ..features.footprint import array_bytes_in
 from .clock import Clock
@@ -92,7 +92,7 @@ class _Prefetch:
         while (future := self._ready.get()) is not None:
             if isinstance(future, BaseException):
                 raise future
-            result, correction = future.result()
+            result, correction = awaited(future)
             planner.submit(self._replace_oldest, result, correction)
             yield result
 

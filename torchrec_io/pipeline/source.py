@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, offsets_of
 from ..features.columns import Columns, FeaturePath, Rules
 from ..features.footprint import Footprint
 from ..features.schema import Schema
@@ -18,9 +18,11 @@ from ..order.shares import DEFAULT_WINDOW_BYTES, Order
 from ..order.state import SourceIdentity, load_order, saved_order
 from ..records.protocol import Records
 from ..records.selection import Selection
+from ..records.shard_records import ShardRecords
 from .request import Request
 
 MEMORY_BUDGET = 1 << 30  # of a loader: for its prefetched jobs
+UNCOUNTED = 1 << 62  # in place of an order's size, until the shards have been scanned
 
 
 class Transform(Protocol):
@@ -117,16 +119,59 @@ class Source:
     def window_budget(self) -> int:
         return self.options.shuffle_window or self.options.share_of_window or DEFAULT_WINDOW_BYTES
 
-    @functools.cached_property
-    def order(self) -> Order:
+    @property
+    def is_counted(self) -> bool:
+        return self.records.shards.is_counted
+
+    @property
+    def uncounted_order(self) -> Order:
+        """As far as it is known without the number of records."""
         options = self.options
         remainder = "pad" if options.remainder == "auto" and options.wants_padding else options.remainder
-        order = Order(len(self.selection), options.seed, options.shuffle, remainder)
-        if options.order == "block" or (options.order == "auto" and self.records.has_slow_seeks):
+        return Order(UNCOUNTED, options.seed, options.shuffle, remainder)
+
+    @property
+    def order_name(self) -> str:
+        shards = self.records.shards
+        if self.options.order != "auto":
+            return self.options.order
+        if shards.remote and shards.has_stated_counts and self._goes_by_shards:
+            return "shard"
+        return "block" if self.records.has_slow_seeks else "global"
+
+    @property
+    def _goes_by_shards(self) -> bool:
+        """Whether its samples are records, in stored order."""
+        is_plain = isinstance(self.records, ShardRecords) and not self.samples
+        return is_plain and (self.options.shuffle or self.selection.sorted_with_places()[1] is None)
+
+    @functools.cached_property
+    def order(self) -> Order:
+        options, order = self.options, self.uncounted_order._replace(size=len(self.selection))
+        if (name := self.order_name) != "global":
             # The other sources do the shuffling there, and small blocks would be slow to reach.
             fewest_blocks = {"fewest_blocks": 1} if options.share_of_window else {}
             order = order.in_blocks(self.mean_record_bytes, self.window_budget, **fewest_blocks)
+            order = order._replace(blocks="shard" if name == "shard" else "" if options.shuffle else "dealt")
         return order if self.samples is None else self.samples.fitted(order)
+
+    def blocks(self, order: Order) -> Array | None:
+        """Their edges, where the order may not choose its own. Steps and rows have a block for each shard's worth."""
+        if order.blocks != "shard":
+            return self.samples.blocks if self.samples else None
+        edges = offsets_of(self.records.shards.counts)
+        if not self._goes_by_shards:
+            return np.unique(np.arange(len(edges)) * order.size // (len(edges) - 1))
+        return np.unique(self.block_selection.count_below(edges))
+
+    def index(self, order: Order | None = None) -> None:
+        """Makes the indexes that reading needs, all at once. Shard order needs none."""
+        if not (order and order.blocks == "shard" and self._goes_by_shards):
+            self.records.shards.index(self._own_shards)
+
+    @functools.cached_property
+    def _own_shards(self) -> tuple[int, ...]:
+        return self.records.shards.holding(getattr(self.records, "selection", self.selection))
 
     @functools.cached_property
     def _earlier(self) -> dict[int, Source]:
@@ -152,16 +197,33 @@ class Source:
 
     def order_saved_as(self, saved: Mapping[str, Any]) -> Order:
         """Raises unless it is of this data, or of its first shards."""
-        stored = self.records.shards.stored_before_growth(saved["data"].partition("/")[0])
-        then = self.under(saved_order(saved)._replace(stored=stored))
-        return load_order(saved, self.order._replace(size=then.size, stored=stored), then.identity)
+        order, fingerprint = saved_order(saved), saved["data"].partition("/")[0]
+        stored = self.records.shards.stored_before_growth(fingerprint, by_listing=self._is_told_by_listing(order))
+        then = self.under(order._replace(stored=stored))
+        return load_order(saved, self.order._replace(size=then.size, stored=stored), then.identity(order))
+
+    def _is_told_by_listing(self, order: Order) -> bool:
+        return order.blocks == "shard" and isinstance(self.records, ShardRecords)
+
+    def identity(self, order: Order) -> SourceIdentity:
+        return self._identity_by_listing if self._is_told_by_listing(order) else self._identity_by_content
 
     @functools.cached_property
-    def identity(self) -> SourceIdentity:
-        fingerprint = f"{self.records.fingerprint()}/{self.selection.fingerprint()}"
-        fingerprint += "" if self.samples is None else f"/{self.samples.fingerprint()}"
+    def _identity_by_content(self) -> SourceIdentity:
+        return self._identity(self.records.fingerprint(), self.records.marks())
+
+    @functools.cached_property
+    def _identity_by_listing(self) -> SourceIdentity:
+        shards, stored = self.records.shards, len(self.records)
+        marks = {} if shards.has_stated_counts else self.records.marks()
+        return self._identity(shards.fingerprint(stored, by_listing=True), marks)
+
+    def _identity(self, data: str, marks: Mapping[str, list[str]]) -> SourceIdentity:
+        fingerprint = "/".join(
+            [data, self.selection.fingerprint(), *([self.samples.fingerprint()] if self.samples else [])]
+        )
         chosen = self.options.order != "auto", self.options.shuffle_window is not None, self.options.remainder != "auto"
-        return SourceIdentity(fingerprint, *chosen, self.records.marks())
+        return SourceIdentity(fingerprint, *chosen, marks)
 
     @functools.cached_property
     def block_selection(self) -> Selection:
@@ -175,7 +237,7 @@ class Source:
             return footprint._replace(inflates=True)
         return footprint
 
-    @functools.cached_property
+    @property
     def is_even(self) -> bool:
         """Whether no record is far larger than the mean, so that the plan need not look sizes up."""
         largest = self.records.largest_size

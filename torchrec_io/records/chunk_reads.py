@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from ..formats.array_record import check_limits, transposed_error
 from ..formats.container import Content
 from ..formats.riegeli import Chunks, TransposedError, Unpacked, unpack
 from ..storage.files import FileChangedError
-from .payloads import Payloads, merged
+from .payloads import Payloads, gathered
 from .shard_set import LONGEST_READ, WIDEST_GAP, ChunkPlaces, ShardSet
 
 _LOCAL_RUN_BYTES = 4 << 20  # stored and decoded
@@ -161,11 +160,6 @@ class ChunkReads:
         where, numbers = self._rows[rows], self._asked[rows]
         spans = Spans(self._data, self._starts[where], self._sizes[where])
         if len(self._buffers) > 1:
-            spans = merged(len(where), self._by_buffer(spans, self._homes[where]))
+            spans = gathered(spans, self._homes[where], self._buffers)
         payloads = Payloads(spans, numbers, np.full(len(numbers), Content.EXAMPLE, np.uint8), self._damage)
         return payloads.take(slice(None)) if self._damage else payloads
-
-    def _by_buffer(self, spans: Spans, homes: Array) -> Sequence[tuple[Array, Spans]]:
-        order = np.argsort(homes, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(homes[order])) + 1) if len(order) else []
-        return [(rows, spans.take(rows)._replace(data=self._buffers[int(homes[rows[0]])])) for rows in groups]

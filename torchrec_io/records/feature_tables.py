@@ -1,4 +1,7 @@
-"""Cached facts about one feature of every record of a source. docs/stored-data.md has the format."""
+"""Cached facts about one feature of a selection's records. docs/stored-data.md has the format.
+
+They are kept by shard, and joined into one mapped file for the shards that are wanted.
+"""
 
 from __future__ import annotations
 
@@ -6,113 +9,116 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, offsets_of
 from .._util.progress import Progress
-from .._util.threads import ordered_map, usable_cores
-from ..storage.cache import exclusive, mode_like, naming_a_full_cache, outlives_cache_deletion, remove_older_than
-from .index.array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
-from .reads import in_parts
+from .._util.threads import usable_cores
+from ..storage.cache import mode_like, outlives_cache_deletion, remove_older_than
+from .index.array_file import BadIndexError, parse_array_file, read_array_file, write_array_file
+from .index.sharing import do_together
+from .selection import Selection
 from .shard_set import ShardSet
+from .shard_tables import UNREADABLE as UNREADABLE
+from .shard_tables import VERSION, Arrays, ShardTables, Survey
 
-UNREADABLE = 2**32 - 1  # in place of a count
-_VERSION, _UNUSED_DAYS, _MOST_THREADS, _SPOOL_BYTES = 1, 30, 16, 1 << 20
-
-# For some records and the tables that are wanted: the next part of each table's arrays.
-Scan: TypeAlias = Callable[[Array, Sequence[int]], Sequence[Mapping[str, Array]]]
+_UNUSED_DAYS, _MOST_THREADS = 30, 16
 
 
 class FeatureTables:
-    """One table for each of `subjects`, which are JSON data. Those that are missing are built in one scan.
+    """Those that are missing are built in one scan. It pickles without the arrays, and maps them again."""
 
-    It pickles without the arrays, and maps them again where it arrives.
-    """
-
-    def __init__(
-        self, shards: ShardSet, subjects: Sequence[Any], scan: Scan, title: str, *, has_user_code: bool = False
-    ) -> None:
-        self._most_threads = 1 if has_user_code else _MOST_THREADS
-        self._shards, self._subjects, self._scan, self._title = shards, subjects, scan, title
-        self._tables: list[dict[str, CheckedArray]] | None = self._open(rebuild=None)
+    def __init__(self, shards: ShardSet, selection: Selection, survey: Survey) -> None:
+        self._shards, self._survey, self._own = shards, survey, shards.holding(selection)
+        self._tables: list[Arrays] | None = self._open(rebuilds=False)
+        # From a record's number to its entry.
+        own_starts = offsets_of(np.diff(shards.starts)[list(self._own)])[:-1]
+        self._shifts = None if self._is_whole else (shards.starts[list(self._own)], own_starts)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_tables": None}
 
+    @property
+    def _is_whole(self) -> bool:
+        return len(self._own) == len(self._shards.files)
+
+    def of_records(self, table: int, name: str, numbers: Array | slice) -> Array:
+        if self._shifts is None:
+            return self.read(table, name, numbers)
+        numbers = np.arange(numbers.start, numbers.stop) if isinstance(numbers, slice) else numbers
+        starts, own_starts = self._shifts
+        return self.read(table, name, numbers + (own_starts - starts)[starts.searchsorted(numbers, "right") - 1])
+
     def read(self, table: int, name: str, where: Array | slice) -> Array:
-        tables = self._tables = self._tables or self._open(rebuild=None)
+        tables = self._tables = self._tables or self._open(rebuilds=False)
         try:
             return tables[table][name][where]
         except BadIndexError:
-            tables = self._tables = self._open(rebuild=table)
+            tables = self._tables = self._open(rebuilds=True)
             return tables[table][name][where]
 
     def _facts(self, table: int) -> dict[str, Any]:
-        subject = json.loads(json.dumps(self._subjects[table]))
-        return {"table_version": _VERSION, "subject": subject, "data": self._shards.fingerprint()}
+        subject = json.loads(json.dumps(self._survey.subjects[table]))
+        data = self._shards.fingerprint() if self._is_whole else list(self._own)
+        return {"table_version": VERSION, "subject": subject, "data": data}
 
     def _paths(self, table: int) -> list[Path]:
         # Earlier releases made other tables of these files: they took them for damaged, or counted offsets otherwise.
-        marks = ["newer"] * any(facts.is_snappy_stream for facts in self._shards.facts)
-        marks += ["by record"] * self._shards.located.any_in_chunks
+        located = self._shards.index(self._own)
+        marks = ["newer"] * any(facts.is_snappy_stream for facts in located.facts) + [
+            "by record"
+        ] * located.any_in_chunks
         key = json.dumps([self._shards.table_name, self._shards.verify, self._facts(table), *marks])
         return self._shards.catalog.places(hashlib.sha256(key.encode()).hexdigest()[:32] + ".riofeature")
 
-    def _cached(self, table: int) -> dict[str, CheckedArray] | None:
+    def _cached(self, table: int) -> Arrays | None:
+        count = sum(self._shards.counts[shard] for shard in self._own)
         for path in self._paths(table):
             with contextlib.suppress(BadIndexError):
                 facts, arrays = read_array_file(path)
-                if facts == self._facts(table) and len(arrays.get("counts", ())) == self._shards.num_records:
+                if facts == self._facts(table) and len(arrays.get("counts", ())) == count:
                     with contextlib.suppress(OSError):
                         os.utime(path)
                     return arrays
         return None
 
     @outlives_cache_deletion
-    def _open(self, rebuild: int | None) -> list[dict[str, CheckedArray]]:
-        def look() -> dict[int, dict[str, CheckedArray] | None]:
-            return {table: None if table == rebuild else self._cached(table) for table in range(len(self._subjects))}
+    def _open(self, *, rebuilds: bool) -> list[Arrays]:
+        shards, tables = self._shards, range(len(self._survey.subjects))
+        # Looking for a joined table would take the indexes, which the scan makes in passing.
+        if not rebuilds and all(shards.catalog.has_met(shards.files[shard]) for shard in self._own):
+            found = [arrays for table in tables if (arrays := self._cached(table))]
+            if len(found) == len(tables):
+                return found
+        by_table = zip(*self._parts(), strict=True)
+        joined = [self._join(table, parts) for table, parts in zip(tables, by_table, strict=True)]
+        remove_older_than(self._paths(0)[-1].parent, "*.riofeature", days=_UNUSED_DAYS)
+        return joined
 
-        found = look()
-        if None in found.values():
-            with naming_a_full_cache(self._paths(0)[-1]), exclusive(self._paths(0)[-1]):
-                found = look()  # another process may have built them meanwhile
-                self._build([table for table, arrays in found.items() if arrays is None])
-        return [arrays or read_array_file(self._paths(table)[-1])[1] for table, arrays in found.items()]
+    def _parts(self) -> list[list[Path]]:
+        shards, survey = self._shards, self._survey
+        cores = 1 if survey.has_user_code else min(usable_cores(), _MOST_THREADS)
+        threads = _MOST_THREADS if shards.remote and not survey.has_user_code else cores
+        each = max(cores // len(self._own), 1)
+        with Progress(survey.title, sum(shards.files[shard].size for shard in self._own)) as progress:
+            return do_together(
+                [ShardTables(shards, shard, survey, each, progress.advance) for shard in self._own], threads
+            )
 
-    def _build(self, tables: Sequence[int]) -> None:
-        if not tables:
-            return
-        shards, folder = self._shards, self._paths(0)[-1].parent
-        threads = self._most_threads if shards.remote else min(usable_cores(), self._most_threads)
-        spools: list[dict[str, tuple[str, IO[bytes]]]] = [{} for _ in tables]
-        parts = in_parts(shards, range(shards.num_records)) if shards.num_records else [np.zeros(0, np.int64)]
-        with contextlib.ExitStack() as files, Progress(self._title, shards.num_records, "records") as progress:
-            for scanned in ordered_map(lambda numbers: self._scan(numbers, tables), parts, threads):
-                for own_spools, arrays in zip(spools, scanned, strict=True):
-                    for name, array in arrays.items():
-                        if name not in own_spools:
-                            own_spools[name] = array.dtype.name, files.enter_context(tempfile.TemporaryFile(dir=folder))
-                        own_spools[name][1].write(array.tobytes())
-                progress.advance(len(scanned[0]["counts"]))
-            for table, own_spools in zip(tables, spools, strict=True):
-                contents = {name: (dtype, _read_back(file, dtype)) for name, (dtype, file) in own_spools.items()}
-                if "pieces" in own_spools:
-                    contents["firsts"] = "int64", _firsts(_read_back(own_spools["counts"][1], "uint32"))
-                mode = mode_like((file.path for file in shards.files), folder)
-                write_array_file(self._paths(table)[-1], self._facts(table), contents, mode)
-        remove_older_than(folder, "*.riofeature", days=_UNUSED_DAYS)
+    def _join(self, table: int, parts: Sequence[Path]) -> Arrays:
+        def each(name: str) -> Iterator[Array]:
+            return (parse_array_file(part.read_bytes())[1][name][:] for part in parts)
 
-
-def _read_back(file: IO[bytes], dtype: str) -> Iterator[Array]:
-    file.seek(0)
-    while part := file.read(_SPOOL_BYTES):
-        yield np.frombuffer(part, dtype)
+        path, arrays = self._paths(table)[-1], {"counts": ("uint32", each("counts"))}
+        if "pieces" in parse_array_file(parts[0].read_bytes())[1]:
+            arrays |= {"pieces": ("int64", each("pieces")), "firsts": ("int64", _firsts(each("counts")))}
+        mode = mode_like((self._shards.files[shard].path for shard in self._own), path.parent)
+        write_array_file(path, self._facts(table), arrays, mode)
+        return read_array_file(path)[1]
 
 
 def _firsts(counts: Iterator[Array]) -> Iterator[Array]:

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._util.arrays import offsets_of
+from .._util.arrays import Array, offsets_of
 from ..formats import tfrecord
 from ..formats.container import Framing
 from ..formats.registry import CONTAINERS
 from ..storage.files import FileInfo, is_url
-from .index.table import Table
+from .index.table import Table, TableByShard
 
 
 class Located:
     """The table, and the arrays that lead from a record's number into it."""
 
-    def __init__(self, table: Table, files: Sequence[FileInfo], hide_bookkeeping: bool) -> None:
-        self.table = table
+    def __init__(
+        self, table: Table | TableByShard, files: Sequence[FileInfo], hide_bookkeeping: bool, shards: Sequence[int]
+    ) -> None:
+        """`shards` are those that the table has."""
+        self.table, self.facts, self.shards, self.is_whole = table, table.shards, set(shards), len(shards) == len(files)
         runs, entry = [], 0  # runs of records that are numbered in a row: shard, first record, count, first entry
         for shard, facts in enumerate(table.shards):
             edges = [0, *(edge for pair in facts.bookkeeping if hide_bookkeeping for edge in pair), facts.records]
@@ -48,3 +51,10 @@ class Located:
         ]
         self.known_lost = np.array(lost, np.int64)
         self.all_direct = bool(self.direct[self.counts > 0].all())
+
+    def covers(self, numbers: Array) -> bool:
+        if self.is_whole:
+            return True
+        return self.shards.issuperset(
+            np.unique(self.run_shards[self.run_stops.searchsorted(numbers, "right")]).tolist()
+        )

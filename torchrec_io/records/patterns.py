@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import itertools
 import json
@@ -130,6 +131,17 @@ def _as_from_a_glob(files: list[FileInfo]) -> list[FileInfo]:
     return files
 
 
+def _listed_at_once(paths: Sequence[str], storage_options: Mapping[str, Any] | None) -> dict[str, FileInfo]:
+    """Many names in one folder of a bucket take one listing, in place of a request each. It may be forbidden."""
+    start = os.path.commonprefix(paths)  # noqa: RUF071  a listing's prefix may end inside a name
+    is_bucket = start.startswith(("s3:", "s3a:", "gs:", "gcs:"))
+    if not is_bucket or len(paths) <= 2 * REMOTE_THREADS or any(map(_is_glob, paths)) or start.count("/") < 3:
+        return {}
+    with contextlib.suppress(PermissionError):
+        return {file.path: file for file in store_for(start, storage_options).glob(f"{start}*")}
+    return {}
+
+
 def normalize_path(path: str | os.PathLike[str]) -> str:
     text = os.fsdecode(path).removeprefix("file://")
     return text if is_url(text) else os.path.expanduser(text)
@@ -160,7 +172,11 @@ def find_shards(
         raise FileNotFoundError(errno.ENOENT, "No shards: the pattern names no files.")
     threads = REMOTE_THREADS if any(map(is_url, paths)) else 1
 
+    listed = _listed_at_once(paths, storage_options)
+
     def files_at(path: str) -> list[FileInfo]:
+        if path in listed:
+            return [listed[path]]
         return _whole_files_at(store_for(path, storage_options), path, any_splits)
 
     files = list(itertools.chain.from_iterable(ordered_map(files_at, paths, threads)))

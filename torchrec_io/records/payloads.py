@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._util.arrays import Array, offsets_of, runs_of
+from .._util.arrays import Array, Buffer, groups_of, offsets_of, runs_of
 from .._util.spans import Spans
 
 
@@ -24,6 +24,13 @@ def merged(count: int, parts: Sequence[tuple[Array, Spans]]) -> Spans:
     return Spans(data, starts, sizes)
 
 
+def gathered(spans: Spans, homes: Array, buffers: Mapping[int, Buffer]) -> Spans:
+    """The same, where each string has a key in `buffers`."""
+    return merged(
+        len(homes), [(rows, spans.take(rows)._replace(data=buffers[home])) for home, rows in groups_of(homes)]
+    )
+
+
 class Payloads(NamedTuple):
     spans: Spans
     numbers: Array
@@ -35,9 +42,23 @@ class Payloads(NamedTuple):
         damage = {n: self.damage[n] for n in numbers.tolist() if n in self.damage} if self.damage else {}
         return Payloads(self.spans.take(rows), numbers, self.contents[rows], damage)
 
+    def renumbered(self, first: int) -> Payloads:
+        damage = {number + first: problem for number, problem in self.damage.items()}
+        return self._replace(numbers=self.numbers + first, damage=damage)
+
     def compacted(self) -> Payloads:
         """A copy that holds nothing else alive."""
         return self._replace(spans=Spans(self.spans.joined(), offsets_of(self.spans.sizes)[:-1], self.spans.sizes))
+
+
+def joined(parts: Sequence[Payloads]) -> Payloads:
+    edges = offsets_of([len(part.numbers) for part in parts])
+    spans = merged(
+        edges[-1], [(np.arange(len(part.numbers)) + edge, part.spans) for part, edge in zip(parts, edges, strict=False)]
+    )
+    numbers = np.concatenate([np.zeros(0, np.int64), *(part.numbers for part in parts)])
+    contents = np.concatenate([np.zeros(0, np.uint8), *(part.contents for part in parts)])
+    return Payloads(spans, numbers, contents, {number: text for part in parts for number, text in part.damage.items()})
 
 
 class Composites(NamedTuple):

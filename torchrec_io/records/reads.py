@@ -15,13 +15,15 @@ from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans
 from .._util.threads import REMOTE_THREADS, ordered_map
 from ..compression.pieces import BadPieceError
-from ..formats.container import BadFrameError
+from ..formats.container import BadFrameError, Framing
 from ..formats.registry import CONTAINERS
 from ..storage.files import FileChangedError
 from .chunk_reads import ChunkReads
 from .payloads import Payloads, merged
 from .shard_set import LONGEST_READ, WIDEST_GAP, Places, ShardSet
 
+NOWHERE = -1  # in place of an offset: the bytes are not in the file as they stand, so their whole record must be read
+_HEADER_BYTES = {Framing.TFRECORD: 12, Framing.MXNET: 8, Framing.CHUNKED: 4}
 _FRAME_SLACK = 32
 _BYTE = np.dtype(np.uint8)
 
@@ -133,7 +135,7 @@ class Reads:
             return False
 
     def _unframe(self, row: int) -> None:
-        container = CONTAINERS[self._shards.facts[self._places.shards[row]].format]
+        container = CONTAINERS[self._shards.located.facts[self._places.shards[row]].format]
         checksum = int(self._places.checksums[row]) if len(self._places.checksums) else 0
         frame = self._frame(row)
         payload = container.payload(frame, self._shards.verify, checksum)
@@ -180,7 +182,7 @@ class MixedReads:
 
 
 def plan_reads(shards: ShardSet, numbers: Array, *, is_window: bool = False) -> Reads | ChunkReads | MixedReads:
-    if shards.located.all_in_chunks:
+    if shards.located_for(numbers).all_in_chunks:
         return ChunkReads(shards, numbers, is_window=is_window)
     if shards.located.any_in_chunks:
         return MixedReads(shards, numbers, is_window=is_window)
@@ -192,6 +194,16 @@ def read_payloads(shards: ShardSet, numbers: Array) -> Payloads:
     for _ in ordered_map(reads.read, reads.runs, REMOTE_THREADS if shards.remote else 1):
         pass
     return reads.payloads()
+
+
+def payload_offsets(shards: ShardSet, payloads: Payloads) -> Array:
+    """In their shards, once decompressed. 0 for one in a chunk."""
+    places, sizes = shards.locate(payloads.numbers), payloads.spans.sizes
+    framings = shards.located.framings[places.shards]
+    headers = np.array([_HEADER_BYTES.get(framing, 0) for framing in Framing])[framings]
+    is_in_parts = (framings == Framing.MXNET) & (places.sizes != headers + sizes + -sizes % 4)
+    offsets = np.where(is_in_parts | (framings == Framing.OTHER), NOWHERE, places.offsets + headers)
+    return np.where(shards.located.in_chunks[places.shards], 0, offsets)
 
 
 def in_parts(shards: ShardSet, numbers: range | Array, *, part_bytes: int = LONGEST_READ) -> Iterator[Array]:

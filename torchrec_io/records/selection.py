@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,12 @@ class Selection:
         """One number, or none."""
         return np.array(self.numbers[:1], np.int64)
 
+    def count_below(self, stops: Array) -> Array:
+        """Of a selection in stored order."""
+        if not isinstance(self.numbers, range):
+            return self.numbers.searchsorted(stops)
+        return (-((self.numbers.start - stops) // self.numbers.step)).clip(0, len(self))
+
     def are_below(self, stop: int) -> Array:
         return self.at(np.arange(len(self))) < stop
 
@@ -114,3 +121,14 @@ class Selection:
         if isinstance(numbers, range) or (np.diff(numbers) == step).all():
             return f"{first}:{step}"
         return hashlib.sha256(np.ascontiguousarray(numbers, "<i8").data).hexdigest()[:32]
+
+
+class Everything(Selection):
+    """It asks for the number of records only when that is needed, since counting them may take a scan."""
+
+    def __init__(self, records: Sized) -> None:
+        self._records = records
+
+    @functools.cached_property
+    def numbers(self) -> range:  # type: ignore[override]
+        return range(len(self._records))

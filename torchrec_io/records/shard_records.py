@@ -6,13 +6,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .. import _native
 from .._util.arrays import Array
 from .._util.limits import RECORD_BYTES
 from ..formats.container import Content
+from .from_starts import ReadsFromStarts, read_lightly
 from .payloads import Payloads
 from .protocol import PlannedReads, Records
-from .reads import plan_reads, read_payloads
+from .reads import plan_reads
 from .shard_set import LONGEST_READ, ShardSet
 
 
@@ -34,11 +37,11 @@ class ShardRecords(Records):
 
     @property
     def may_be_sparse(self) -> bool:
-        return Content.SAGEMAKER in self.shards.located.contents
+        return self.shards.opened is not None and Content.SAGEMAKER in self.shards.opened.contents
 
     @property
     def largest_size(self) -> int | None:
-        return self.shards.located.table.largest_frame
+        return self.shards.opened.table.largest_frame if self.shards.opened else None
 
     def __len__(self) -> int:
         return self._stored or self.shards.num_records
@@ -47,15 +50,23 @@ class ShardRecords(Records):
         return ShardRecords(self.shards, stored)
 
     def sizes(self, numbers: Array) -> Array:
-        return self.shards.locate(numbers).sizes
+        """Without an index, each is its shard's mean."""
+        if (shards := self.shards).has_index_of(numbers):
+            return shards.locate(numbers).sizes
+        means = np.array([file.size for file in shards.files]) // np.maximum(shards.counts, 1)
+        return means[shards.starts.searchsorted(numbers, "right") - 1]
 
     def fetch(self, numbers: Array) -> Payloads:
-        return read_payloads(self.shards, numbers)
+        return read_lightly(self.shards, numbers)
 
     def plan_window(self, numbers: Array) -> PlannedReads:
-        return plan_reads(self.shards, numbers, is_window=True)
+        if self.shards.has_index_of(numbers):
+            return plan_reads(self.shards, numbers, is_window=True)
+        return ReadsFromStarts(self.shards, numbers, self.shards.readers)
 
     def column_reader(self, numbers: Array) -> Callable[[Array, int, Any], bool] | None:
+        if not self.shards.has_index_of(numbers):
+            return None
         shards, located = self.shards, self.shards.located
         if (
             not (_native.records and located.c_can_unframe and located.all_direct and len(numbers))

@@ -145,10 +145,14 @@ def read(source: ByteSource, offset: int = 0, size: int | None = None) -> bytear
 def content_sample(source: ByteSource) -> str:
     """A digest of the size and of both ends and the middle. It stays the same when the file is copied."""
     digest = hashlib.sha256(str(source.size).encode())
-    last = max(source.size - _SAMPLE_BYTES, 0)
-    for offset in sorted({0, last // 2, last}):
-        digest.update(read(source, offset, _SAMPLE_BYTES))
+    for place in sampled_places(source.size):
+        digest.update(read(source, place.start, len(place)))
     return digest.hexdigest()[:32]
+
+
+def sampled_places(size: int) -> list[range]:
+    last = max(size - _SAMPLE_BYTES, 0)
+    return [range(start, min(start + _SAMPLE_BYTES, size)) for start in sorted({0, last // 2, last})]
 
 
 class Refetching:

@@ -14,7 +14,7 @@ from .._util.spans import Spans
 from ..formats import mxnet
 from ..formats.container import Container
 from ..records.index.array_file import BadIndexError, read_array_file
-from ..records.index.catalog import Catalog, index_beside
+from ..records.index.catalog import Catalog, beside
 from ..records.index.shard_index import ShardIndex, write_index
 from ..records.index.text_index import mxnet_lines
 from ..storage.cache import create, partial_path, writable_folder
@@ -29,7 +29,7 @@ def mxnet_index_path(path: str) -> str:
 def side_files(path: str, container: Container) -> list[str]:
     """Indexes beside a shard, which replacing it makes wrong."""
     text_indexes = [f"{path}{suffix}" for suffix in (".idx", ".index", ".tfindex")]
-    return [index_beside(path), *text_indexes, *([mxnet_index_path(path)] if container is mxnet else [])]
+    return [beside(path), *text_indexes, *([mxnet_index_path(path)] if container is mxnet else [])]
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from ...features.specs import Spec, TensorProto
 from ...pipeline.source import Source
 from ...records.class_names import classes_of
 from ...records.patterns import Paths
-from ...records.selection import Selection
+from ...records.selection import Everything, Selection
 from ...records.shard_records import ShardRecords
 from ...records.shard_set import ShardSet
 from ...records.snapshots import refuse_unless_one_tensor_each
@@ -76,11 +76,12 @@ class DatasetBase(Collating):
         judge, given = Judge(paths), specs_in(features)
         fitted = {path: spec.judged("/".join(path), judge) for path, spec in given.items() if isinstance(spec, Spec)}
         self._processing = Processing(records, features, transform, as_tuple, seeded, given | fitted)
-        self._source = self._processing.applied_to(Source(records, Selection(range(len(records))), Schema()))
+        self._source = self._processing.applied_to(Source(records, Everything(records), Schema()))
 
     def __repr__(self) -> str:
         noun = "bucket" if self._source.is_bucketed else getattr(self._source.records, "noun", "record")
-        size = f"{plural(self.num_records, noun)} in {plural(len(self._shard_set.files), 'shard')}"
+        count = plural(self.num_records, noun) if self._source.is_counted else "uncounted records"
+        size = f"{count} in {plural(len(self._shard_set.files), 'shard')}"
         files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]
         lines = [
             f"{type(self).__name__} of {size}, from {' '.join(files)}",

@@ -71,6 +71,8 @@ def bucket(
     if not isinstance(stream, IterableRecordDataset):
         raise TypeError(f"bucket() takes an IterableRecordDataset; got a {type(stream).__name__}. Bucket, then mix.")
     refuse_if_drawn(stream, "bucket")
+    if stream._source.options.order == "shard":
+        raise ValueError("bucket() picks records from within blocks, not whole shards. Leave order='shard' out.")
     batch_size = optional_count("batch_size", batch_size, 1) or stream.batch_size
     if (length is None and group is None) or (batch_size is None and max_tokens is None):
         raise ValueError("bucket() needs length= or group=, and batch_size= or max_tokens=.")

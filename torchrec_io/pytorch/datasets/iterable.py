@@ -19,10 +19,9 @@ from ...order.shares import REMAINDERS, Placement
 from ...pipeline.plan import SinglePlan
 from ...pipeline.source import ErrorPolicy, OrderOptions, SampleMap
 from ...records.patterns import Paths
-from ...records.shard_set import describe_damage
 from ..adapters.ranks import RankFinder, checked_placement
 from ..loader.serving import ServingStream
-from ..loader.stream_core import StreamCore, log
+from ..loader.stream_core import StreamCore
 from ..transforms.processing import Processing
 from .argument_types import Features, Numbers, RecordChoice, SampleTransform
 from .base import DatasetBase, refuse_if_drawn
@@ -50,10 +49,11 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         shuffle: Whether each epoch has an order of its own.
         seed: Fixes the order and the augmentation. Give every rank the same.
         batch_size: The default of its `RecordLoader`.
-        order: "global" is a full shuffle, and "block" shuffles blocks of neighbours. "auto" takes the first for plain
-            local files, and the second for compressed or remote ones. Choose "block" for spinning disks and network
-            file systems too.
-        shuffle_window: The bytes that block order holds, 256 MiB by default: half is handed out while half is read.
+        order: "global" is a full shuffle, "block" shuffles blocks of neighbours, and "shard" reads several whole shards
+            at once. "auto" takes the first for plain local files, the last for remote TFDS folders, and "block" for
+            other compressed or remote files. Choose "block" for spinning disks and network file systems too.
+        shuffle_window: The bytes that block and shard order hold, 256 MiB by default: half is handed out while half is
+            read.
         remainder: How ranks are evened out: "pad" repeats records, "drop" leaves some out, and "exact" lets their steps
             differ. "auto" pads a stream that is shuffled or has `Valid()`. In others nothing repeats, and a rank that
             would be a step short splits a batch.
@@ -93,7 +93,7 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        check_choice("order", order, ("auto", "global", "block"))
+        check_choice("order", order, ("auto", "global", "block", "shard"))
         check_choice("remainder", remainder, REMAINDERS)
         check_choice("on_error", on_error, ("raise", "skip"))
         placement = checked_placement(rank, world_size)
@@ -116,11 +116,11 @@ class IterableRecordDataset(DatasetBase, ServingStream):
             index_dir=index_dir,
             storage_options=storage_options,
             allow_damage=errors.skips,
+            defers=True,
+            counts_alone=order == "shard",
         )
         self._source = dataclasses.replace(self._source, options=options, errors=errors)
         self._start(placement, 0, batch_size)
-        if errors.skips:
-            self._log_harmless_damage()
 
     def _plain_class(self) -> type:
         return IterableRecordDataset
@@ -142,7 +142,7 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         return view
 
     def _settings(self) -> list[str]:
-        options, order = self._source.options, "block" if self._source.order.block_records else "global"
+        options, order = self._source.options, self._source.order_name
         shuffling = f"shuffled in {order} order with seed {options.seed}" if options.shuffle else "not shuffled"
         return [f"{shuffling}, remainder={options.remainder!r}", *super()._settings()]
 
@@ -156,12 +156,6 @@ class IterableRecordDataset(DatasetBase, ServingStream):
 
     def _derived(self, records: DerivedRecords, features: Any, specs: Mapping[FeaturePath, Any], transform: Any) -> Any:
         return self._followed_by(super()._derived(records, features, specs, transform))
-
-    def _log_harmless_damage(self) -> None:
-        for file, facts in zip(self._shard_set.files, self._shard_set.facts, strict=True):
-            for damage in facts.damage:
-                if not damage.lost:
-                    log.warning("%s. No record is lost.", describe_damage(file, facts, damage))
 
     def select(self, records: RecordChoice) -> IterableRecordDataset:
         return self._followed_by(super().select(records))

@@ -119,6 +119,7 @@ class RecordDataset(DatasetBase, ServesLoaders, Dataset[Any]):
 
     def _read(self, indexes: Sequence[int]) -> Columns:
         self._source = self._processing.applied_to(self._source)
+        self._source.index()
         numbers = self._source.selection.at(checked_indexes(indexes, self.num_records))
         seeds = np.zeros(len(numbers), np.uint64)
         if self._source.schema.is_random:  # a fused crop draws from the generator that torchvision's own would use
@@ -129,6 +130,7 @@ class RecordDataset(DatasetBase, ServesLoaders, Dataset[Any]):
     def _pass_of(self, loader: DataLoader[Any]) -> Iterator[Any] | None:
         """Where its workers would run no Python of the user's, threads do their work and spare the copies."""
         source = self._source = self._processing.applied_to(self._source)
+        source.index()  # here, where the ranks can share the work
         is_native = source.schema.is_native and not source.transform and not self._makes_its_own_samples()
         has_plain_workers = loader.num_workers and not (loader.worker_init_fn or loader.timeout)
         is_served = (

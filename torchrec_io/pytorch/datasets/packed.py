@@ -104,7 +104,7 @@ def pack(
     ends = None if eos is None else _for_each("eos", eos, packed)
     format = RowFormat(packed, width, ends, _for_each("pad_value", pad_value, packed), tokeniser)
     measures = [length_measure(shards, "/".join(path), spec) for path, spec in packed.items()]
-    tables = tokeniser.tables() if tokeniser else LengthTables(shards, measures, source.selection.first())
+    tables = tokeniser.tables() if tokeniser else LengthTables(shards, measures, source.selection)
     seed = source.options.seed if source.options.shuffle else None
     records = RowRecords(
         shards, source.block_selection, format, tables, None if split else too_long, seed, source.errors.skips

@@ -41,11 +41,14 @@ class Scans:
 
     def _reader_of(self, name: str) -> Any:
         """A name that is not known is read as it is stored."""
-        feature = self._known.get(name) or first_kind(self._shards, self._source.selection.numbers, name)
+        if (feature := self._known.get(name)) is None:
+            self._source.index()
+            feature = first_kind(self._shards, self._source.selection.numbers, name)
         return LeafDecoder(feature) if isinstance(feature, Leaf) else feature
 
     def columns(self, names: Sequence[str]) -> dict[str, Array]:
         records, selection = self._source.records, self._source.selection
+        self._source.index()
         if isinstance(records, DerivedRecords):
             paths = {"/".join(path): path for path in self._specs}
             if unknown := [name for name in names if name not in paths]:
@@ -81,6 +84,7 @@ class Scans:
         from ...export.arrow_reader import reader_of_nothing, record_batch_reader, survey_stored
 
         records = self._source.records
+        self._source.index()
         by_name = {name: self._features_under(name) for name in names or ()}
         unknown = [name for name, found in by_name.items() if not found]
         if unknown and isinstance(records, DerivedRecords):
@@ -109,6 +113,7 @@ class Scans:
     def arrow_reader_of_payloads(self) -> Any:
         from ...export.arrow_reader import record_batch_reader
 
+        self._source.index()
         return record_batch_reader(self._bare(schema=Schema()), {(): Bytes()}, {}, ())
 
     def _refuse_derived(self, function: str) -> None:
@@ -124,9 +129,9 @@ class Scans:
         name = next(inside, name)
         if not (name in known and surely_has_steps(name, known[name])):
             measure = length_measure(shards, name, self._reader_of(name), self._specs)
-            return LengthTables(shards, [measure], selection.first()).checked_counts(0, selection, skips)
-        cut, numbers = in_steps(name, known[name]).cuts[0][0], selection.at(np.arange(len(selection)))
-        step_tables = StepTables(shards, [cut], numbers[:1])
+            return LengthTables(shards, [measure], selection).checked_counts(0, selection, skips)
+        cut = in_steps(name, known[name]).cuts[0][0]
+        step_tables, numbers = StepTables(shards, [cut], selection), selection.at(np.arange(len(selection)))
         counts = step_tables.counts(cut, numbers)
         raise_unless_skipped(shards, numbers[counts == UNREADABLE], step_tables.cut_record, skips)
         return np.where(counts == UNREADABLE, 0, counts)
@@ -136,5 +141,5 @@ class Scans:
         selection, skips = self._source.selection, self._source.errors.skips
         fields = decoder_for(self._reader_of(name), name, self._known).fields if name in self._known else ()
         key = fields[0].key if fields else Key(name)
-        tables = LengthTables(self._shards, image_measures(self._shards, *key), selection.first())
+        tables = LengthTables(self._shards, image_measures(self._shards, *key), selection)
         return np.stack([tables.checked_counts(side, selection, skips, 1) for side in (0, 1)], axis=1)

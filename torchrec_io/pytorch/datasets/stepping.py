@@ -183,7 +183,7 @@ def steps(
             "None of these features has steps. Name one of an RLDS episode, a video, or a spec with sequence=True "
             "or a shape that starts with None."
         )
-    shards, tables = dataset._shard_set, StepTables(dataset._shard_set, cuts, source.selection.first())
+    shards, tables = dataset._shard_set, StepTables(dataset._shard_set, cuts, source.selection)
     seed, skips = source.options.seed, source.errors.skips
     records = StepRecords(shards, source.selection, clips, tables, stride, per_record, seed, skips)
     for path, own in inputs.items():

@@ -122,6 +122,7 @@ def _open_split(folder: Folder, split: str, kind: type, features: Any, options: 
         verify=options.get("verify", True),
         allow_damage=options.get("on_error") == "skip",
         stated_counts=counts,
+        defers=True,
     )
     dataset = kind(shards, features, **options)
     if all(before.stop == after.start for before, after in itertools.pairwise(ranges)):

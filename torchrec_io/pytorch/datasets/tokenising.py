@@ -33,6 +33,7 @@ class Tokeniser:
 
     def __init__(self, stream: IterableRecordDataset, names: Sequence[str]) -> None:
         self._source, self._shards = core_of(stream).plan.sources[0], stream._shard_set
+        self._source.index()
         self.paths, self._recent = [tuple(name.split("/")) for name in names], Recent()
         self._dtypes: dict[FeaturePath, np.dtype[Any]] = {}
         first = self._intact(np.array(self._source.selection.numbers[:_FIRST_DOCUMENTS], np.int64))
@@ -93,7 +94,7 @@ class Tokeniser:
             digest = hashlib.sha256(self._lengths(path, payloads).data)
             digest.update(b"".join(tokens.tobytes() for tokens in self(path, payloads).items))
             measures.append(Measure(["tokens", *path, digest.hexdigest()], functools.partial(self._lengths, path)))
-        return LengthTables(self._shards, measures, numbers[:0], has_user_code=True)
+        return LengthTables(self._shards, measures, self._source.selection, has_user_code=True)
 
     def tables(self) -> LengthTables:
         """Code has no fingerprint, so its output on some documents names them. The longest show a new truncation."""

@@ -7,14 +7,13 @@ collective, so a rank may make a pass alone, or be ahead of the others.
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections import deque
 from typing import Any, NamedTuple
 
 from ...errors import RecordError
-from ..adapters.internals import collectives_so_far, default_store
-from ..adapters.ranks import from_process_group
+from ..adapters.internals import collectives_so_far
+from ..adapters.job import current_job
 
 _KEPT_PASSES, _PATIENCE_SECONDS, _POLL_SECONDS = 32, 5.0, 0.05
 _ADVICE = {
@@ -36,27 +35,23 @@ class _Post(NamedTuple):
 _posts: deque[_Post] = deque(maxlen=_KEPT_PASSES)
 
 
-def _key(rank: int) -> str:
-    return f"torchrec_io/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/passes/{rank}"
-
-
 class Agreement:
     """Of one pass. `state` is where it starts."""
 
     def __init__(self, stream: int | None, state: dict[str, Any]) -> None:
-        group = from_process_group()
-        assert group
-        self._rank, self._other = group.rank, int(not group.rank)
+        job = current_job()
+        assert job
+        self._rank, self._other = job.rank, int(not job.rank)
         names = ("records", "data", "seed", "shuffle", "order", "window_records", "remainder")
         settings = {name: [source[name] for source in state["sources"]] for name in names} | {"mix": state["mix"]}
         position = [state["history"], state["mix_place"]] if state["mix"] else state["history"]
         self._own = _Post(stream, settings, {"epoch": state["epoch"], "position": position}, collectives_so_far())
         _posts.append(self._own)
-        default_store().set(_key(self._rank), json.dumps(list(_posts)))
+        job.store.set(f"passes/{self._rank}", json.dumps(list(_posts)))
 
     def check(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while conflict := from_process_group() and self._conflict():
+        while conflict := (job := current_job()) and self._conflict(job.store):
             if time.monotonic() > deadline:
                 raise self._error(conflict)
             time.sleep(_POLL_SECONDS)  # the other rank may be about to start this very pass
@@ -65,8 +60,8 @@ class Agreement:
         has_its_number = post.stream is not None and post.stream == self._own.stream
         return has_its_number or post.settings["data"] == self._own.settings["data"]
 
-    def _conflict(self) -> _Post | None:
-        own, store, key = self._own, default_store(), _key(self._other)
+    def _conflict(self, store: Any) -> _Post | None:
+        own, key = self._own, f"passes/{self._other}"
         theirs = [_Post(*post) for post in json.loads(store.get(key))] if store.check([key]) else []
         alike = [post for post in theirs if post.settings == own.settings]
         made_here = [(post.settings, post.place) for post in _posts]

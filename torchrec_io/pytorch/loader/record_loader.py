@@ -150,7 +150,9 @@ class RecordLoader(DataLoader[Any]):
         if self._core.plan.is_endless and lightning_is_fetching():
             return sys.maxsize  # or it reads a batch ahead, and a checkpoint counts that one as seen
         plan, batching = self._core.plan, Batching(self._batch_size, 0, drop_last=self.drop_last)
-        count = steps_of(plan, plan.start(0), self._core.ranks.placement(), batching).batches(self._batch_size)
+        count = steps_of(plan, plan.counted(plan.start(0)), self._core.ranks.placement(), batching).batches(
+            self._batch_size
+        )
         return len(self.stream) if count is None else count  # which raises
 
     def __repr__(self) -> str:

@@ -76,7 +76,7 @@ class PassMeter:
         now = time.perf_counter()
         if now - self._start < _NOTABLE_READ_SECONDS or self._waited_until(now) < (now - self._start) / 2:
             return False
-        is_scattered = any(source.options.shuffle and not source.order.block_records for source in self._sources)
+        is_scattered = any(source.options.shuffle and source.order_name == "global" for source in self._sources)
         return is_scattered and self.slowest(self.clock.read()) == "fetch"
 
     def _waited_until(self, now: float) -> float:

@@ -89,7 +89,7 @@ class Stream(Collating, IterableDataset[Any]):
 
     def __len__(self) -> int:
         plan = self._core.plan
-        length = steps_of(plan, plan.start(0), self._core.ranks.placement(), Batching(None, 0)).length
+        length = steps_of(plan, plan.counted(plan.start(0)), self._core.ranks.placement(), Batching(None, 0)).length
         if length is None:
             raise TypeError("An endless mix has no length. Pass epoch_size= to give it one.")
         return length

@@ -16,7 +16,8 @@ from ...order.shares import Placement
 from ...order.state import Cursor
 from ...pipeline.decode import Loss
 from ...pipeline.plan import Plan
-from ..adapters.ranks import RankFinder, from_process_group
+from ..adapters.job import current_job
+from ..adapters.ranks import RankFinder
 from ..transforms.processing import Processing
 from .agreement import Agreement
 from .position import Position, Progress
@@ -81,6 +82,8 @@ class StreamCore:
                 "so most records would never be seen. Give the stream itself to the DataLoader that you prepare, "
                 "or pass rank=0, world_size=1 to the stream and let Accelerate shard it."
             )
+        if worker:  # its share rests on the count
+            self.plan.counted(self.plan.start(0))
         progress = self.position.start_pass(self.plan, placement.world_size, multiple)
         for core in {self, *self._sources}:
             core.link.reset_skips()
@@ -89,8 +92,8 @@ class StreamCore:
         return progress, placement
 
     def agreement(self, start: Cursor) -> Agreement | None:
-        placement, group = self.ranks.placement(), from_process_group()
-        if not group or 1 in (group.world_size, placement.world_size) or get_worker_info():
+        placement, group = self.ranks.placement(), current_job()
+        if not group or placement.world_size == 1 or get_worker_info():
             return None
         # Where ranks are given, other groups of them may have other data.
         return Agreement(self._number if placement.world_size == group.world_size else None, self.plan.save(start))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._util.progress import Progress
-from ..._util.threads import ordered_map, usable_cores
+from ..._util.threads import usable_cores
 from ...errors import RecordError
 from ...formats import array_record
 from ...formats.container import Damage, Layout, Scan, ScanStoppedError
@@ -22,6 +23,7 @@ from ...storage.cache import (
     cache_folder,
     exclusive,
     mode_like,
+    naming_a_full_cache,
     outlives_cache_deletion,
     remove_older_than,
     writable_folder,
@@ -41,8 +43,9 @@ from ...storage.files import (
 from ...storage.stores import store_for
 from .array_file import BadIndexError, parse_array_file, read_array_file
 from .shard_index import ShardFacts, ShardIndex, write_index
-from .text_index import layout_with_text_index
-from .versions import came_with_a_copy, is_of_this_version, place_of, refuse_if_shrunk, stamps_for
+from .sharing import Task, do_together
+from .text_index import compare_with_text_index, layout_with_text_index
+from .versions import came_with_a_copy, is_of_this_version, place_of, refuse_if_shrunk, stamp_of, stamps_for
 
 _MOST_THREADS = 16
 
@@ -54,10 +57,10 @@ class DamagedShardError(Exception):
         self.file, self.damage, self.decompressed = file, damage, decompressed
 
 
-def index_beside(path: str) -> str:
-    """Hidden, so that no other pipeline's pattern for shards matches it."""
+def beside(path: str, suffix: str = "rioidx") -> str:
+    """Where a copy of a cached file lies by its shard. Hidden, so that no other pipeline's pattern matches it."""
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name}.rioidx")
+    return os.path.join(folder, f".{name}.{suffix}")
 
 
 @dataclass(frozen=True)
@@ -121,66 +124,95 @@ class Catalog:
     @outlives_cache_deletion
     def _index_of_exactly(self, file: FileInfo) -> ShardIndex:
         with exclusive(self.index_paths(file)[-1]):
-            if index := self._cached(file):
+            if index := self.cached(file):
                 return index
             source = self.store(file).open(file)
             layout, format = self._scan(file, source, lambda _: None, adopts=False)
             return self.save(file, format, layout, content_sample(source), shares=False)
 
-    def index_all(self, files: Sequence[FileInfo]) -> list[ShardFacts]:
+    def index_all(
+        self, files: Sequence[FileInfo], *, facts_alone: bool = False, shares: bool = True
+    ) -> list[ShardFacts]:
+        """With `shares`, together with the ranks that want the same: they pass on indexes, or their `facts_alone`."""
         threads = _MOST_THREADS if any(is_url(f.path) for f in files) else min(usable_cores(), _MOST_THREADS)
         with Progress("Indexing shards (once)", sum(file.size for file in files)) as progress:
+            tasks = [(_Counting if facts_alone else _Indexing)(self, file, progress.advance) for file in files]
+            found = do_together(tasks, threads, alone=not shares)
+        if shares:
+            remove_older_than(writable_folder(self.folder), ".*.partial", days=1)
+        return found
 
-            def facts(file: FileInfo, wait: bool) -> ShardFacts | None:
-                index = self._find_or_build(file, progress.advance, wait=wait, rebuild=False)
-                return index.facts if index else None
+    def has_met(self, file: FileInfo) -> bool:
+        """Whether there is an index of it here, of whatever version."""
+        return any(map(Path.exists, self.index_paths(file)))
 
-            # First take the shards that no other process is at, then wait for the rest.
-            unclaimed = list(ordered_map(lambda file: facts(file, wait=False), files, threads))
-            found = [known or facts(file, wait=True) for file, known in zip(files, unclaimed, strict=True)]
-        remove_older_than(writable_folder(self.folder), ".*.partial", days=1)
-        return [known for known in found if known]
+    def without_a_scan(self, file: FileInfo) -> ShardIndex | None:
+        return self.cached(file) or self._adopt_a_copy(file, dict(self._own_indexes(file)), rebuild=False)
+
+    def refuse_if_cut(self, file: FileInfo, layout: Layout) -> None:
+        """For a TFRecord shard that was indexed by other means than a scan."""
+        for path, copy in self._copies(file):
+            refuse_if_shrunk(file, layout, copy, path)
+        if not layout.compression:
+            compare_with_text_index(self.store(file), file, CONTAINERS["tfrecord"], self.folder, layout)
+
+    def packed_index(self, file: FileInfo) -> bytes:
+        return next(filter(Path.exists, reversed(self.index_paths(file)))).read_bytes()
+
+    def receive_index(self, file: FileInfo, content: bytes) -> ShardIndex | None:
+        if not self.has_met(file):  # an earlier index may show that the shard was cut
+            self.write_cached(file, self.index_paths(file)[-1], content)
+        return self.cached(file)
+
+    def write_cached(self, file: FileInfo, path: Path, content: bytes) -> None:
+        with naming_a_full_cache(path), atomic_write(path, mode_like([file.path], path.parent)) as out:
+            out.write(content)
 
     def save(self, file: FileInfo, format: str, layout: Layout, sample: str, *, shares: bool = True) -> ShardIndex:
         path, earlier = self.index_paths(file)[-1], next((index.facts for _, index in self._own_indexes(file)), None)
         stamps = stamps_for(file, layout.digest, earlier)
         write_index(path, layout, format, file, sample, stamps, mode_like([file.path], path.parent))
         if self.shared and shares and not layout.damage:
-            try:
-                self.publish(file, f"{self.shared}/{path.name}")
-            except (PermissionError, RecordError) as error:
-                warnings.warn(
-                    f"A new index is kept on this machine alone, since index_dir cannot be written: {error}",
-                    stacklevel=2,
-                )
+            self.share(file, path)
         return ShardIndex(*read_array_file(path))
 
     @outlives_cache_deletion
     def _find_or_build(
         self, file: FileInfo, advance: Callable[[int], None], *, wait: bool, rebuild: bool
     ) -> ShardIndex | None:
-        if not rebuild and (index := self._cached(file)):
+        if not rebuild and (index := self.cached(file)):
             advance(file.size)
             return index
         with exclusive(self.index_paths(file)[-1], wait=wait) as ours:
             if not ours:
                 return None
-            if not rebuild and (index := self._cached(file)):
+            if not rebuild and (index := self.cached(file)):
                 advance(file.size)
                 return index
             return self._build(file, advance, rebuild=rebuild)
 
-    def _build(self, file: FileInfo, advance: Callable[[int], None], *, rebuild: bool) -> ShardIndex:
-        store, sample, earlier = self.store(file), self._sample(file), dict(self._own_indexes(file))
+    def _adopt_a_copy(self, file: FileInfo, earlier: dict[str, ShardIndex], *, rebuild: bool) -> ShardIndex | None:
+        """Adds each copy that it meets to `earlier`."""
         has_changed = any(not is_of_this_version(index.facts, file) for index in earlier.values())
         for path, copy in self._copies(file):
             facts, earlier[path] = copy.facts, copy
             fits = is_of_this_version(facts, file) if has_changed else came_with_a_copy(facts, file)
-            if fits and not (rebuild or facts.damage) and facts.is_told_by_sample and facts.sample == sample:
+            if (
+                fits
+                and not (rebuild or facts.damage)
+                and facts.is_told_by_sample
+                and facts.sample == self._sample(file)
+            ):
                 with contextlib.suppress(BadIndexError):
-                    layout = copy.layout()
-                    advance(file.size)
-                    return self.save(file, facts.format, layout, sample, shares=False)
+                    return self.save(file, facts.format, copy.layout(), facts.sample, shares=False)
+        return None
+
+    def _build(self, file: FileInfo, advance: Callable[[int], None], *, rebuild: bool) -> ShardIndex:
+        earlier = dict(self._own_indexes(file))
+        if adopted := self._adopt_a_copy(file, earlier, rebuild=rebuild):
+            advance(file.size)
+            return adopted
+        store, sample = self.store(file), self._sample(file)
         # An edit that this lets through gives the index a digest of no version, which the first read finds out.
         source = store.open(file, functools.cache(lambda now: self._sample(now) == sample))
         adopts = not any(index.facts.digest for index in earlier.values())
@@ -241,7 +273,7 @@ class Catalog:
             with contextlib.suppress(BadIndexError):
                 yield str(path), ShardIndex(*read_array_file(path)).check()
 
-    def _cached(self, file: FileInfo) -> ShardIndex | None:
+    def cached(self, file: FileInfo) -> ShardIndex | None:
         for path, index in self._own_indexes(file):
             facts = index.facts
             if not is_of_this_version(facts, file):
@@ -257,19 +289,71 @@ class Catalog:
         return None
 
     def _copies(self, file: FileInfo) -> Iterator[tuple[str, ShardIndex]]:
-        """Those that other machines may have made."""
-        paths = [f"{self.shared}/{place_of(file)}.rioidx"] if self.shared else []
-        paths += [index_beside(file.path)] if public_url(file.path) == file.path else []
+        for path, content in self.copies_of(file, self.index_paths(file)[-1]):
+            with contextlib.suppress(BadIndexError):
+                yield path, ShardIndex(*parse_array_file(content)).check()
+
+    def copies_of(self, file: FileInfo, cached: Path) -> Iterator[tuple[str, bytes]]:
+        """Those that other machines may have made of one of the shard's cached files."""
+        paths = [f"{self.shared}/{cached.name}"] if self.shared else []
+        paths += [beside(file.path, cached.name.partition(".")[2])] if public_url(file.path) == file.path else []
         for path in paths:
             store = store_for(path, self.storage_options)
-            with contextlib.suppress(BadIndexError, PermissionError):
+            with contextlib.suppress(PermissionError):
                 if found := find_file(store, path):
-                    yield path, ShardIndex(*parse_array_file(read(store.open(found)))).check()
+                    yield path, bytes(read(store.open(found)))
 
-    def publish(self, file: FileInfo, path: str) -> None:
-        """Copies the shard's index there."""
-        content = next(filter(Path.exists, reversed(self.index_paths(file)))).read_bytes()
+    def share(self, file: FileInfo, cached: Path) -> None:
+        try:
+            self.publish(file, cached, f"{self.shared}/{cached.name}")
+        except (PermissionError, RecordError) as error:
+            warnings.warn(
+                f"A new index is kept on this machine alone, since index_dir cannot be written: {error}", stacklevel=2
+            )
+
+    def publish_beside(self, file: FileInfo) -> None:
+        """The shard's index, and the tables that were made of it."""
+        index = next(filter(Path.exists, reversed(self.index_paths(file))))
+        for cached in (index, *index.parent.glob(f"{place_of(file)}.*.riofeature")):
+            self.publish(file, cached, beside(file.path, cached.name.partition(".")[2]))
+
+    def publish(self, file: FileInfo, cached: Path, path: str) -> None:
         if is_url(path):
-            return store_for(path, self.storage_options).create(path, content)
+            return store_for(path, self.storage_options).create(path, cached.read_bytes())
         with atomic_write(Path(path), mode_like([file.path], Path(path).parent)) as out:
-            out.write(content)
+            out.write(cached.read_bytes())
+
+
+class _Indexing(Task[ShardFacts]):
+    def __init__(self, catalog: Catalog, file: FileInfo, advance: Callable[[int], None]) -> None:
+        self._catalog, self._file, self._advance = catalog, file, advance
+
+    @property
+    def name(self) -> list[Any]:
+        return [type(self).__name__, self._catalog.format, stamp_of(self._file), self._file.size]
+
+    def _facts_of(self, index: ShardIndex | None) -> ShardFacts | None:
+        self._advance(self._file.size if index else 0)
+        return index.facts if index else None
+
+    def find(self) -> ShardFacts | None:
+        return self._facts_of(self._catalog.cached(self._file))
+
+    def make(self, *, wait: bool) -> ShardFacts | None:
+        index = self._catalog._find_or_build(self._file, self._advance, wait=wait, rebuild=False)
+        return index.facts if index else None
+
+    def pack(self, result: ShardFacts) -> list[bytes]:
+        return [self._catalog.packed_index(self._file)]
+
+    def unpack(self, contents: list[bytes]) -> ShardFacts | None:
+        return self._facts_of(self._catalog.receive_index(self._file, contents[0]))
+
+
+class _Counting(_Indexing):
+    def pack(self, result: ShardFacts) -> list[bytes]:
+        return [json.dumps(result.to_json()).encode()]
+
+    def unpack(self, contents: list[bytes]) -> ShardFacts | None:
+        self._advance(self._file.size)
+        return ShardFacts.from_json(json.loads(contents[0]))

@@ -6,25 +6,26 @@ With it, opening 10,000 shards reads one file, and a batch from any of them is l
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..._util.arrays import Array
+from ..._util.arrays import Array, groups_of, offsets_of
 from ...formats import chunked
 from ...storage.cache import exclusive, mode_like, outlives_cache_deletion, remove_older_than
 from ...storage.files import FileInfo
 from .array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
 from .catalog import Catalog
-from .shard_index import ShardFacts
+from .shard_index import ShardFacts, ShardIndex
 from .versions import file_identity
 
-_UNUSED_DAYS = 30
+_UNUSED_DAYS, _OPEN_INDEXES = 30, 4096
 
 
 class Table:
@@ -45,6 +46,35 @@ class Table:
         sizes_match = [facts.size for facts in self.shards] == [file.size for file in files]
         if not sizes_match or len(self.offsets) != sum(facts.records + 1 for facts in self.shards):
             raise BadIndexError
+
+
+class _Joined:
+    """The shards' own arrays, as if they lay end to end."""
+
+    def __init__(self, edges: Array, dtype: type, load: Callable[[int], Array]) -> None:
+        self._edges, self._dtype, self._load = edges, dtype, functools.lru_cache(_OPEN_INDEXES)(load)
+
+    def __getitem__(self, entries: Array) -> Array:
+        values: Array = np.empty(len(entries), self._dtype)
+        for shard, rows in groups_of(self._edges.searchsorted(entries, "right") - 1):
+            values[rows] = self._load(shard)[entries[rows] - self._edges[shard]]
+        return values
+
+
+class TableByShard:
+    """Serves as a table where only some shards are wanted, from their own indexes."""
+
+    largest_frame = None
+
+    def __init__(self, shards: list[ShardFacts], files: Sequence[FileInfo], catalog: Catalog) -> None:
+        def index(shard: int) -> ShardIndex:
+            return catalog.index_as_opened(files[shard], shards[shard])
+
+        self.shards, edges = shards, offsets_of([facts.records + 1 for facts in shards])
+        self.offsets = _Joined(edges, np.int64, lambda shard: index(shard).offsets())
+        self.chunks = _Joined(2 * edges, np.int64, lambda shard: index(shard).chunks().ravel())
+        checksums = _Joined(edges, np.uint32, lambda shard: index(shard).checksums())
+        self.checksums = checksums if any(facts.format == chunked.NAME for facts in shards) else None
 
 
 def table_name(files: Sequence[FileInfo], catalog: Catalog) -> str:

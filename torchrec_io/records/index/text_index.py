@@ -10,10 +10,11 @@ import numpy as np
 
 from ..._util.arrays import Array
 from ..._util.limits import RECORD_BYTES
+from ..._util.threads import ordered_map
 from ...errors import CorruptRecordError, RecordError
 from ...formats import mxnet, tfrecord
 from ...formats.container import BadFrameError, Container, Layout, Scan
-from ...storage.files import ByteSource, FileInfo, Store, find_file, public_url, read
+from ...storage.files import ByteSource, FileInfo, Store, find_file, is_url, public_url, read
 from ...storage.local import LocalStore
 
 _ALWAYS_SCANNED_BYTES = 64 << 20  # a scan is the better check, and below this it takes no time
@@ -28,7 +29,8 @@ def _find(store: Store, file: FileInfo, container: Container, folder: Path) -> t
     names = [stem + suffix for suffix in suffixes for stem in stems]
     places: list[tuple[Store, str]] = [(store, name) for name in names if path == file.path]
     places += [(LocalStore(), str(folder / os.path.basename(name))) for name in names]
-    return next(((place, found) for place, name in places if (found := find_file(place, name))), None)
+    found = list(ordered_map(lambda place: find_file(*place), places, len(places) if is_url(path) else 1))
+    return next(((place, own) for (place, _), own in zip(places, found, strict=True) if own), None)
 
 
 def _listed_offsets(text: bytearray, container: Container, size: int) -> Array | None:
@@ -65,7 +67,7 @@ def _passes_spot_checks(source: ByteSource, container: Container, offsets: Array
     return True
 
 
-def _compare(source: ByteSource, container: Container, name: str, listed: Array | None, layout: Layout) -> None:
+def _compare(source: FileInfo, container: Container, name: str, listed: Array | None, layout: Layout) -> None:
     if layout.damage or (listed is not None and np.array_equal(listed, layout.offsets)):
         return
     records = len(layout.offsets) - 1
@@ -80,6 +82,13 @@ def _compare(source: ByteSource, container: Container, name: str, listed: Array 
     warnings.warn(f"{problem} It was ignored.", stacklevel=2)
 
 
+def compare_with_text_index(store: Store, file: FileInfo, container: Container, folder: Path, layout: Layout) -> None:
+    if found := _find(store, file, container, folder):
+        _compare(
+            file, container, found[1].name, _listed_offsets(read(found[0].open(found[1])), container, file.size), layout
+        )
+
+
 def layout_with_text_index(
     store: Store, file: FileInfo, source: ByteSource, container: Container, folder: Path, run: Scan, adopts: bool
 ) -> Layout:
@@ -92,7 +101,7 @@ def layout_with_text_index(
         run.advance(file.size)
         return container.adopt(source, listed) or container.scan(source, None, run)
     layout = container.scan(source, None, run)
-    _compare(source, container, found[1].name, listed, layout)
+    _compare(file, container, found[1].name, listed, layout)
     return layout
 
 

@@ -26,7 +26,7 @@ def place_of(file: FileInfo) -> str:
     return hashlib.sha256(os.fsencode(file_identity(file))).hexdigest()[:32]
 
 
-def _stamp_of(file: FileInfo) -> str:
+def stamp_of(file: FileInfo) -> str:
     # The Hub's version is a commit and the file's own hash. Most commits leave the file alone.
     version = file.version.split()[-1] if file.path.startswith("hf://") else file.version
     return f"{place_of(file)} {file.changed_ns} {version}"
@@ -35,12 +35,12 @@ def _stamp_of(file: FileInfo) -> str:
 def stamps_for(file: FileInfo, digest: str, earlier: ShardFacts | None) -> list[str]:
     """Replicas of one object may each state a version of their own, so all that had this digest are kept."""
     same = earlier.stamps if earlier and digest and earlier.digest == digest else ()
-    return list(dict.fromkeys([_stamp_of(file), *same]))[:_KEPT_STAMPS]
+    return list(dict.fromkeys([stamp_of(file), *same]))[:_KEPT_STAMPS]
 
 
 def is_of_this_version(facts: ShardFacts, file: FileInfo) -> bool:
     if facts.stamps:
-        return facts.size == file.size and _stamp_of(file) in facts.stamps
+        return facts.size == file.size and stamp_of(file) in facts.stamps
     return facts.size == file.size and facts.version in (file.version, file.version.partition(" ")[0])
 
 

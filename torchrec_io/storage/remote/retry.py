@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ..._util.limits import seconds_setting, setting
-from ..._util.threads import pause
+from ..._util.progress import CancelledError
+from ..._util.threads import pause, unless_stopped
 from ...errors import RecordError, printable
 from ..files import FileChangedError, display_name
 
@@ -136,8 +137,8 @@ def with_retries(call: Callable[[], Result], path: str, options: Mapping[str, An
     timeout_seconds()  # a wrong setting is no failure of the request
     while True:
         try:
-            return call()
-        except (RecordError, ImportError):
+            return unless_stopped(call)
+        except (RecordError, ImportError, CancelledError):
             raise
         except Exception as caught:
             error, attempts = caught, attempts + 1
