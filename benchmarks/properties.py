@@ -275,9 +275,16 @@ def mixing(options):
     for budget in (DEFAULT_WINDOW_BYTES, 1 << 30):
         windows = order.in_blocks(110_000, budget).share(0, (), Placement(0, 1)).windows()
         orders[f"block order, {budget >> 20} MiB"] = np.concatenate([window.indexes for window in windows])
+    by_shard = order.in_blocks(110_000, DEFAULT_WINDOW_BYTES)._replace(blocks="shard")
+    for ranks in (1, 8):
+        shares = (by_shard.share(0, (), Placement(rank, ranks)) for rank in range(ranks))
+        own = [np.concatenate([one.indexes for one in share.windows(0, np.arange(1025) * 1250)]) for share in shares]
+        orders[f"shard order, {ranks} ranks together"] = np.stack(own, axis=1).ravel()
+    stored = {"sorted": np.arange(count) // 1280, "unsorted": rng.permutation(count) // 1280}
     for name, indexes in orders.items():
-        classes = (indexes[: 256 * 700] // 1280).reshape(-1, 256)
-        print(f"{name}: {np.mean([len(set(batch)) for batch in classes.tolist()]):.0f} classes in a batch of 256")
+        for storing, labels in stored.items():
+            batches = labels[indexes[: 256 * 700]].reshape(-1, 256).tolist()
+            print(f"{name}, {storing}: {np.mean([len(set(batch)) for batch in batches]):.0f} classes in a batch of 256")
 
 
 def amplification(options):

@@ -12,16 +12,33 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
+from urllib.parse import parse_qs, urlsplit
 
-DELAY = 0.05
+_PAGE = 1000
+
+
+def _listing(folder, query):
+    """A page of S3's ListObjectsV2."""
+    names = sorted(name for name in os.listdir(folder) if name.startswith(query["prefix"][0]))
+    first = int(query.get("continuation-token", [0])[0])
+    entry = "<Contents><Key>{}</Key><Size>{}</Size><ETag>1</ETag></Contents>".format
+    parts = [entry(name, Path(folder, name).stat().st_size) for name in names[first : first + _PAGE]]
+    if first + _PAGE < len(names):
+        parts.append(f"<IsTruncated>true</IsTruncated><NextContinuationToken>{first + _PAGE}</NextContinuationToken>")
+    return f"<ListBucketResult>{''.join(parts)}</ListBucketResult>".encode()
 
 
 class Store(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, folder):
+    def __init__(self, folder, delay=0.05):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.requests, self.bytes = folder, multiprocessing.Value("q"), multiprocessing.Value("q")
+        self.delay, self.address = delay, f"http://127.0.0.1:{self.server_port}"
+        multiprocessing.get_context("fork").Process(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, *_):
+        """A reader that has had enough hangs up."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -32,7 +49,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        time.sleep(DELAY)
+        time.sleep(self.server.delay)
+        if "list-type" in self.path:
+            page = _listing(self.server.folder, parse_qs(urlsplit(self.path).query, keep_blank_values=True))
+            self.send_response(200)
+            self.send_header("Content-Length", len(page))
+            self.end_headers()
+            return self.wfile.write(page)
         path, wanted = Path(self.server.folder, Path(self.path).name), re.findall(r"\d+", self.headers.get("Range", ""))
         size = path.stat().st_size if path.is_file() else 0
         first, last = map(int, wanted) if wanted and size else (0, size - 1)
@@ -56,12 +79,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 def measure(folder, epoch_for, medians):
     store, size = Store(folder), sum(path.stat().st_size for path in folder.glob("*.rec"))
-    multiprocessing.get_context("fork").Process(target=store.serve_forever, daemon=True).start()
-    address = f"http://127.0.0.1:{store.server_address[1]}"
+    address = store.address
     options = {"storage_options": {"anon": True, "endpoint_url": address}}
     with tempfile.TemporaryDirectory() as cache:
         for name, source in (("s3", "s3://photos/{0..3}.rec"), ("http", address + "/{0..3}.rec")):
             epoch = epoch_for(source, index_dir=cache, **options)
+            epoch()  # indexes them
             store.requests.value = store.bytes.value = 0
             local, remote = medians([epoch_for(folder), epoch], 5)
             print(

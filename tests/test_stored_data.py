@@ -22,8 +22,10 @@ from torchrec_io.pytorch.transforms.fusion.splitting import split_feature
 from torchrec_io.records.feature_tables import FeatureTables
 from torchrec_io.records.index.catalog import Catalog
 from torchrec_io.records.patterns import find_shards
+from torchrec_io.records.shard_tables import ShardTables
 
 V1, V2, DERIVED, FORMATS = FIXTURES / "v1", FIXTURES / "v2", FIXTURES / "derived-v1", FIXTURES / "formats-v1"
+SHARDS = FIXTURES / "shards-v1"
 pytestmark = pytest.mark.usefixtures("both_paths")
 
 
@@ -102,9 +104,11 @@ def test_steps_and_rows_keep_their_order_and_a_state_its_place(case):
 @pytest.mark.parametrize("kind", ["steps", "split"])
 def test_feature_tables_open_with_no_scan(tmp_path, monkeypatch, kind):
     expected = ids(derived_loader(kind, "global", index_dir=tmp_path))
-    [table] = tmp_path.glob("*.riofeature")
+    table, *parts = sorted(tmp_path.glob("*.riofeature"), key=lambda path: len(path.name))
+    for part in parts:
+        part.unlink()
     shutil.copy(DERIVED / f"{kind}.riofeature", table)
-    monkeypatch.delattr(FeatureTables, "_build")
+    monkeypatch.delattr(FeatureTables, "_parts")
     assert ids(derived_loader(kind, "global", index_dir=tmp_path)) == expected
 
 
@@ -149,3 +153,16 @@ def test_a_mix_whose_sources_started_afresh_finishes_its_epoch_as_saved(case):
     assert ids(islice(loader, 20)) == case["epoch 0"]
     loader.load_state_dict(case["state"])
     assert ids(islice(loader, 20)) == case["after the state"]
+
+
+@pytest.mark.parametrize("case", json.loads((SHARDS / "loaders.json").read_text()))
+def test_shard_order_and_dealt_blocks_keep_their_order_and_a_state_its_place(case):
+    stream = rio.IterableRecordDataset(SHARDS, ID, shuffle_window=3000, rank=1, world_size=2, **case["options"])
+    assert ids(loader := rio.RecordLoader(stream, 4)) == case["epoch 0"]
+    loader.load_state_dict(case["state"])
+    assert ids(loader) == case["after the state"]
+
+
+def test_tables_beside_their_shards_open_with_no_scan(monkeypatch):
+    monkeypatch.delattr(ShardTables, "_build")
+    assert rio.RecordDataset(SHARDS, ID).lengths("id").tolist() == [1] * 49

@@ -117,10 +117,11 @@ def test_damage_raises_or_is_counted(tmp_path, samples):
 def test_tables_are_built_once_and_again_when_stale_or_damaged(tmp_path, bytes_read):
     source, cache = write_lists(tmp_path / "data", [3000] * 40, shards=1), tmp_path / "cache"
     steps = derived(source, "steps", index_dir=cache)
-    [table] = cache.glob("*.riofeature")
+    table, part = sorted(cache.glob("*.riofeature"), key=lambda path: len(path.name))
     built = table.stat().st_ino
     assert len(derived(source, "steps", index_dir=cache)) == len(steps) == 120_000 and table.stat().st_ino == built
-    flip(table, table.stat().st_size // 2)
+    for path in (table, part):
+        flip(path, path.stat().st_size // 2)
     assert derived(source, "steps", index_dir=cache).column("x").tolist() == list(range(1, 120_001))
     write(source / "part-0", [{"x": [5, 6]}], overwrite=True)
     assert derived(source, "steps", index_dir=cache).column("x").tolist() == [5, 6]

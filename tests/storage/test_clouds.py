@@ -46,6 +46,7 @@ def test_workers_read_every_store_while_requests_fail(cloud, context):
 @pytest.mark.parametrize("store", STORES)
 def test_an_indexed_epoch_makes_one_request_for_each_range(cloud, store):
     stream = dataset_in(cloud, store, kind=rio.IterableRecordDataset, shuffle=True)
+    assert len(stream) == 150
     assert len([request for request in cloud.requests if request.startswith("/api")]) <= 5
     cloud.requests.clear()
     assert sorted(ids(rio.RecordLoader(stream, 16))) == list(range(150)) and len(cloud.requests) == 5

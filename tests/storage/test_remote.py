@@ -127,6 +127,7 @@ def test_the_disk_cache_serves_a_second_epoch_heals_and_keeps_its_cap(bucket, nu
     bucket.upload(numbered([200], padding=10_000))
     monkeypatch.setenv("TORCHREC_IO_DATA_CACHE_BYTES", "1e8")
     loader = rio.RecordLoader(bucket.stream(shuffle=True), 64)
+    assert len(loader) == 4
     bucket.proxy.requests.clear()
     assert sorted(ids(loader)) == sorted(ids(loader)) == list(range(200)) and not bucket.proxy.requests
     pages = sorted(cache.glob("pages/*.page"))
@@ -142,6 +143,7 @@ def test_lasting_faults_name_their_cause(bucket, numbered, monkeypatch, scheme):
     bucket.upload(numbered([5]))
     path, proxy = f"{getattr(bucket, scheme)}/data/part-00000", bucket.proxy
     stream = bucket.stream(path, on_error="skip")
+    assert len(stream) == 5
     with pytest.raises(FileNotFoundError, match="part-00000x"):
         bucket.stream(path + "x")
     monkeypatch.setenv("TORCHREC_IO_RETRIES", "2")
