@@ -77,23 +77,24 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
-def measure(folder, epoch_for, medians):
-    store, size = Store(folder), sum(path.stat().st_size for path in folder.glob("*.rec"))
-    address = store.address
-    options = {"storage_options": {"anon": True, "endpoint_url": address}}
-    with tempfile.TemporaryDirectory() as cache:
-        for name, source in (("s3", "s3://photos/{0..3}.rec"), ("http", address + "/{0..3}.rec")):
-            epoch = epoch_for(source, index_dir=cache, **options)
-            epoch()  # indexes them
+def measure(photos, epoch_for, medians):
+    """Each epoch has a new loader, so that none is read ahead, and goes over eight links to each shard."""
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
+        for shard in range(32):
+            Path(folder, f"{shard}.rec").symlink_to(photos / f"{shard % 4}.rec")
+        store, size = Store(folder), 8 * sum(path.stat().st_size for path in photos.glob("*.rec"))
+        options = {"storage_options": {"anon": True, "endpoint_url": store.address}, "index_dir": cache}
+        local = epoch_for(photos)
+        for name, source in (("s3", "s3://photos/{0..31}.rec"), ("http", store.address + "/{0..31}.rec")):
+            epoch_for(source, **options)()  # indexes them
             store.requests.value = store.bytes.value = 0
-            local, remote = medians([epoch_for(folder), epoch], 5)
+            near, far = medians([lambda: [local() for _ in range(8)], lambda source=source: epoch_for(source, **options)()], 3)
             print(
-                f"{name}: {local / remote:.0%} of the local rate, {store.requests.value / 5:.0f} requests and "
-                f"{store.bytes.value / 5 / size:.2f}x the bytes an epoch"
+                f"{name}: {near / far:.0%} of the local rate, {store.requests.value / 3:.0f} requests and "
+                f"{store.bytes.value / 3 / size:.2f}x the bytes an epoch"
             )
         with mock.patch.dict(os.environ, TORCHREC_IO_DATA_CACHE=cache, TORCHREC_IO_DATA_CACHE_BYTES="1e9"):
-            epoch = epoch_for("s3://photos/{0..3}.rec", index_dir=cache, **options)
             for number in (1, 2):
                 store.bytes.value = 0
-                epoch()
-                print(f"with the disk cache, epoch {number} fetches {store.bytes.value / size:.2f}x the bytes")
+                epoch_for("s3://photos/{0..3}.rec", **options)()
+                print(f"with the disk cache, epoch {number} fetches {8 * store.bytes.value / size:.2f}x the bytes")

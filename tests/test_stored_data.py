@@ -158,7 +158,8 @@ def test_a_mix_whose_sources_started_afresh_finishes_its_epoch_as_saved(case):
 @pytest.mark.parametrize("case", json.loads((SHARDS / "loaders.json").read_text()))
 def test_shard_order_and_dealt_blocks_keep_their_order_and_a_state_its_place(case):
     stream = rio.IterableRecordDataset(SHARDS, ID, shuffle_window=3000, rank=1, world_size=2, **case["options"])
-    assert ids(loader := rio.RecordLoader(stream, 4)) == case["epoch 0"]
+    loader = rio.RecordLoader(stream, 4)
+    assert ids(loader) == case["epoch 0"]
     loader.load_state_dict(case["state"])
     assert ids(loader) == case["after the state"]
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util.arrays import Array, Buffer
+from .._util.recycling import empty_array
 from ..storage.files import ByteSource
 from . import deflate
 
@@ -70,6 +71,17 @@ def decode_piece(piece: Piece, stored: memoryview, histories: Any, skip: int, ou
     out[:] = stored[skip : skip + len(out)]
 
 
+def _in_runs(pieces: list[Piece]) -> list[Piece]:
+    """A deflate piece that has a history goes on from the one before it, so one call inflates both."""
+    runs = pieces[:1]
+    for piece in pieces[1:]:
+        if piece.history_stop > piece.history_start:
+            runs[-1] = runs[-1]._replace(stop=piece.stop, stored_stop=piece.stored_stop)
+        else:
+            runs.append(piece)
+    return runs
+
+
 class PackedStream:
     """A ByteSource of the decompressed bytes. Raises BadPieceError."""
 
@@ -126,9 +138,9 @@ class PackedStream:
 
     def _fetch_and_decode(self, pieces: list[Piece], offset: int, out: memoryview, fresh: bool) -> None:
         base = pieces[0].stored_start
-        stored = np.empty(pieces[-1].stored_stop - base, np.uint8).data
+        stored = empty_array((pieces[-1].stored_stop - base,), np.dtype(np.uint8)).data
         self._source.read_into(base, stored, fresh=fresh)
-        for piece in pieces:
+        for piece in _in_runs(pieces):
             start = max(piece.start, offset)
             part = stored[piece.stored_start - base : piece.stored_stop - base]
             decode_piece(
