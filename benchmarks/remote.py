@@ -88,7 +88,9 @@ def measure(photos, epoch_for, medians):
         for name, source in (("s3", "s3://photos/{0..31}.rec"), ("http", store.address + "/{0..31}.rec")):
             epoch_for(source, **options)()  # indexes them
             store.requests.value = store.bytes.value = 0
-            near, far = medians([lambda: [local() for _ in range(8)], lambda source=source: epoch_for(source, **options)()], 3)
+            near, far = medians(
+                [lambda: [local() for _ in range(8)], lambda source=source: epoch_for(source, **options)()], 3
+            )
             print(
                 f"{name}: {near / far:.0%} of the local rate, {store.requests.value / 3:.0f} requests and "
                 f"{store.bytes.value / 3 / size:.2f}x the bytes an epoch"
