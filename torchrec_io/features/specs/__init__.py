@@ -1,9 +1,12 @@
 """The descriptions of features. Each kind is one file, with all that reads, judges and writes it."""
 
 from ..decoders import NO_DEFAULT
-from .annotations import Annotation, Boxes, Mask
+from .annotations import Annotation
+from .arrays import ArraySpec
 from .base import RecordNumber, Spec, StoredSpec, Valid, ValueType, decoder_for
+from .coordinates import Boxes
 from .images import Image
-from .numbers import ArraySpec, Float, Hashed, Int64, Lookup, NumberSpec, WordSpec
+from .masks import Mask
+from .numbers import Float, Hashed, Int64, Lookup, NumberSpec, WordSpec
 from .raw import Raw
 from .strings import Bytes, TensorProto, Text

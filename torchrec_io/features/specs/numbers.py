@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,82 +15,18 @@ from ..._util.arrays import Array, offsets_of
 from ...images.recipe import ImagePlan
 from ...payloads.dtypes import DType, convert, dtype_name, numpy_dtype
 from ...payloads.stored import Key, Kind, Values
-from ..columns import Column, Dense, Jagged, Rule, Zipped, split
-from ..decoders import NO_DEFAULT, Context, Decoder, Grouped, StoredDecoder
+from ..columns import Column, Dense, Jagged, Zipped, split
+from ..decoders import Context, Decoder, Grouped, StoredDecoder
 from ..encoding import (
     as_array,
     as_float32,
     as_int64,
     check_shape,
 )
-from ..footprint import Footprint
 from ..parsing import Field, RowError, Stored
-from ..words import Words, as_word, vocabulary_of
-from .base import StoredSpec, ValueType
+from ..words import Words, vocabulary_of
+from .arrays import ArraySpec
 from .strings import stored_strings
-
-
-def _numbered(default: Any, words: Words) -> Any:
-    if isinstance(default, list | tuple):
-        return [_numbered(item, words) for item in default]
-    return words.numbers_of([as_word(default)])[0] if isinstance(default, str | bytes) else default
-
-
-@dataclass(frozen=True, repr=False, kw_only=True)
-class ArraySpec(StoredSpec):
-    pad_value: float = 0
-    max_length: int | None = None
-    ragged: str = "pad"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require("ragged", ("pad", "offsets"))
-        if self.max_length is not None and operator.index(self.max_length) < 0:
-            raise ValueError(f"max_length must not be negative; got {self.max_length}.")
-
-    @property
-    def dtype_name(self) -> str:
-        return str(getattr(self, "dtype", ""))
-
-    def value_type(self) -> ValueType | None:
-        return ValueType(self.dtype_name, self.whole_shape)
-
-    def rule(self) -> Rule:
-        sizes = tuple(size if isinstance(size, int) else -1 for size in (None,) * self.sequence + self.sizes)
-        axis = sizes.index(-1) if sizes.count(-1) == 1 else None
-        return Rule(axis, self.pad_value, self.max_length, self.ragged, sizes=sizes, seen=set(), is_keyed=self.is_keyed)
-
-    def form(self) -> str:
-        return (
-            f"{self.dtype_name} of shape {tuple(size if isinstance(size, int) else None for size in self.whole_shape)}"
-        )
-
-    def footprint(self, growth: int) -> Footprint:
-        """`growth` is the most bytes that a stored byte becomes."""
-        sizes = [size for size in self.whole_shape if isinstance(size, int)]
-        unit_bytes = math.prod(sizes) * numpy_dtype(self.dtype_name).itemsize
-        if len(sizes) == len(self.whole_shape):
-            return Footprint(unit_bytes)
-        if self.ragged == "pad" and self.max_length is not None:
-            return Footprint(unit_bytes * self.max_length, growth)
-        return Footprint(0, growth, pads=self.ragged == "pad")
-
-    def default_array(self, name: str, words: Words | None = None) -> Any:
-        if self.default is NO_DEFAULT:
-            return NO_DEFAULT
-        shape = list(self.rule().sizes)
-        with contextlib.suppress(ValueError, TypeError):
-            given = np.asarray(_numbered(self.default, words) if words else self.default)
-            values, overflow = convert(given, self.dtype_name)
-            if given.dtype.kind in "biuf" and overflow is None:
-                if shape.count(-1) > 1 and values.ndim == len(shape):
-                    return values
-                if values.size > 1:
-                    return values.reshape(shape)
-                sizes = [size if size >= 0 else values.size for size in shape]
-                return np.broadcast_to(values.reshape(() if values.size else sizes), sizes).copy()
-        problem = f"does not fit dtype {self.dtype_name} and shape {self.sizes}"
-        raise ValueError(f"The default of {name!r}, {self.default!r}, {problem}.")
 
 
 class NumbersDecoder(StoredDecoder):

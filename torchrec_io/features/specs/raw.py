@@ -27,9 +27,9 @@ from ..encoding import (
 from ..footprint import Footprint
 from ..judging import Judge
 from ..parsing import NO_KIND, Field, MissingFeatureError, Role, RowError, Stored
+from .arrays import ArraySpec
 from .base import Spec
 from .images import column_of, footprint_of, note_bad_images
-from .numbers import ArraySpec
 
 _MOST_AXES = 32  # NumPy's
 _DTYPE_OF_WIDTH = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
