@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from .converters.tables import convert_table
     from .errors import CorruptRecordError, CropError, FeatureError, ImageError, LimitError, RecordError
     from .features.specs import (
+        Audio,
         Boxes,
         Bytes,
+        Decoded,
         Float,
         Hashed,
         Image,
         Int64,
+        KeyPoints,
         Lookup,
         Mask,
         Raw,
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
     from .pytorch.loader.record_loader import RecordLoader
     from .pytorch.loader.stats import LoaderStats
     from .pytorch.loader.stream import Stream
+    from .pytorch.transforms.albumenting import albumentations
     from .pytorch.transforms.views import Views
     from .storage.files import FileChangedError
     from .writing.writer import RecordWriter
@@ -69,11 +73,15 @@ _MODULES = {
     "pytorch.datasets.bucketed": ("bucket",),
     "pytorch.datasets.packed": ("pack",),
     "pytorch.datasets.stepping": ("Step", "steps"),
+    "pytorch.transforms.albumenting": ("albumentations",),
     "pytorch.transforms.views": ("Views",),
     "errors": ("CropError", "CorruptRecordError", "FeatureError", "ImageError", "LimitError", "RecordError"),
     "inspection.preview": ("show",),
     "features.specs": (
         "Spec",
+        "Audio",
+        "Decoded",
+        "KeyPoints",
         "Boxes",
         "Hashed",
         "Lookup",
@@ -96,10 +104,12 @@ _MODULES = {
 }
 
 __all__ = [
+    "Audio",
     "Boxes",
     "Bytes",
     "CorruptRecordError",
     "CropError",
+    "Decoded",
     "FeatureError",
     "FileChangedError",
     "Float",
@@ -108,6 +118,7 @@ __all__ = [
     "ImageError",
     "Int64",
     "IterableRecordDataset",
+    "KeyPoints",
     "LimitError",
     "LoaderStats",
     "Lookup",
@@ -130,6 +141,7 @@ __all__ = [
     "Text",
     "Valid",
     "Views",
+    "albumentations",
     "bucket",
     "convert_image_folders",
     "convert_labeled_images",

@@ -96,7 +96,7 @@ def test_damaged_files_and_long_animations_are_named(folders, tmp_path, monkeypa
     with pytest.raises(rio.ImageError, match="'x' is a damaged image"):
         one_record(tmp_path / "gif", {"x": moving}, {"x": b"GIF89a" + bytes(9)})[0]
     lazy = node("Audio", {"shape": [None], "file_format": "wav", "lazy_decode": True})
-    with pytest.raises(rio.FeatureError, match=r"no WAV file.*Bytes\(\)"):
+    with pytest.raises(rio.FeatureError, match=r"no intact WAV.*Bytes\(\)"):
         one_record(tmp_path / "wav", {"x": lazy}, {"x": b"RIFF" + bytes(9)})[0]
     monkeypatch.setenv("TORCHREC_IO_MAX_IMAGE_PIXELS", "12")
     with pytest.raises(rio.LimitError, match="animation of 3 frames"):

@@ -17,6 +17,7 @@ from ..features import specs
 from ..features.columns import Column, Corners, Dense, Jagged, Zipped
 from ..features.decoders import Context
 from ..features.schema import SpecSchema
+from ..features.specs.audio import AudioLengths
 from ..images.decoding import stated_sizes
 from ..records.feature_tables import UNREADABLE, FeatureTables
 from ..records.from_starts import first_record
@@ -35,6 +36,8 @@ def decode_column(schema: SpecSchema, payloads: Payloads, shards: ShardSet) -> C
     count = len(payloads.numbers)
     context = Context(payloads.numbers, np.ones(count, bool), np.zeros(count, np.uint64), payloads)
     [column] = schema.decode(context, shards.describe).by_path.values()
+    for row, (kind, problem) in context.damage.items():
+        raise kind(f"{shards.describe(int(payloads.numbers[row]))}: {problem}")
     return column
 
 
@@ -52,6 +55,8 @@ def lengths_of(column: Column) -> Array:
 
 def _counted_as(spec: Any, name: str) -> Any:
     """A spec that gives the same lengths with less work, and says all that they depend on."""
+    if isinstance(spec, specs.Audio) and not spec.sequence:
+        spec = AudioLengths(**vars(spec))
     if isinstance(spec, specs.WordSpec | specs.Bytes | specs.Image):
         given: Any = spec.default
         default = given if given is specs.NO_DEFAULT else np.zeros(np.shape(given), int).tolist()

@@ -65,11 +65,11 @@ class Episodes:
             context = Context(payloads.numbers, np.ones(size, bool), np.zeros(size, np.uint64), payloads)
             if not steps.damage:
                 columns += SpecSchema({clip.path: spec}, {}).decode(context, self.shards.describe).by_path.values()
-            bad_images = (
+            bad_values = (
                 f"{self.shards.describe(int(payloads.numbers[row]))}: {text}"
-                for row, text in context.bad_images.items()
+                for row, (_, text) in context.damage.items()
             )
-            for problem in (*steps.damage.values(), *bad_images):
+            for problem in (*steps.damage.values(), *bad_values):
                 raise CorruptRecordError(f"{problem}. {DAMAGE_ADVICE}")
         return columns
 

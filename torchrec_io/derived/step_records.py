@@ -28,7 +28,7 @@ _BOOKKEEPING_BYTES = 200  # of a step in a shuffle window. Block order rests on 
 
 
 class StepRecords(DerivedRecords):
-    """A damaged record counts as one step, which is lost when it is read."""
+    """A damaged record counts as one step, which is lost when it is read. With no `seed`, draws are evenly spaced."""
 
     noun = "step"
 
@@ -40,7 +40,7 @@ class StepRecords(DerivedRecords):
         tables: StepTables,
         stride: int,
         per_record: int | None,
-        seed: int,
+        seed: int | None,
         skips_damage: bool,
     ) -> None:
         super().__init__(shards, selection)
@@ -136,6 +136,8 @@ class StepRecords(DerivedRecords):
         first, last = -(-self._before // self._stride), (lengths - 1 - self._after) // self._stride
         lowest = np.minimum(first, (lengths - 1) // self._stride)  # a clip that cannot fit starts with the record
         choices = np.maximum(last - first + 1, 1)
+        if self._seed is None:
+            return (lowest + (2 * turns + 1) * choices // (2 * self._per_record)) * self._stride
         keys = random_bits(derive_key(Use.CLIPS, self._seed, self._epoch), indexes)
         rotation = (random_bits(keys, np.zeros_like(turns)) >> np.uint64(2)).astype(np.int64)
         draw = (random_bits(keys, turns + 1) >> np.uint64(2)).astype(np.int64)

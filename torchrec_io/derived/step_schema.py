@@ -78,6 +78,7 @@ class StepSchema(Schema):
         copies = (Footprint(one.bytes_for(2 * size) - one.fixed_bytes) for one, size in wholes)
         made = (Footprint(spec.example.nbytes * frames.get(path, 1)) for path, spec in self._made.items())
         self.footprint = Footprint.of_all([*scaled, repeats, *copies, *made])
+        self.users_paths = [path for path, own in self._schemas.items() if own.users_paths]
         self.is_native = all(own.is_native for own in self._schemas.values())
         self.is_random = is_drawn or any(own.is_random for own in self._schemas.values())
 
@@ -122,8 +123,8 @@ class StepSchema(Schema):
         payloads, frames = context.payloads.parts.take(parts.ravel()), parts.shape[1]
         # With one seed, a clip's frames share their draws.
         valid, seeds = context.valid.repeat(frames), context.seeds.repeat(frames)
-        own = Context(payloads.numbers, valid, seeds, payloads, threads=context.threads)
+        own = Context(payloads.numbers, valid, seeds, payloads, {}, context.threads, context.is_shuffled)
         column = self._schemas[path].decode(own, self._shards.describe).by_path[path]
-        for frame, problem in own.bad_images.items():
-            context.bad_images.setdefault(frame // frames, problem)
+        for frame, problem in own.damage.items():
+            context.damage.setdefault(frame // frames, problem)
         return column

@@ -11,7 +11,7 @@ from .._util.arrays import Array, split_by_size
 from .._util.threads import ordered_map, usable_cores
 from .._util.trees import map_leaves
 from ..derived.common import DerivedRecords
-from ..features.columns import Column, Corners, Dense
+from ..features.columns import Column, Corners, Dense, Final
 from ..payloads.dtypes import bfloat16_to_float32, name_of
 from ..pipeline.run import read_records
 from ..pipeline.source import Source
@@ -59,10 +59,10 @@ def joined(parts: list[Array]) -> Array:
 
 
 def _unmarked(value: Any) -> Any:
-    def plain(leaf: Array | Corners) -> Array:
-        return leaf.values if isinstance(leaf, Corners) else np.asarray(leaf)
+    def plain(leaf: Array | Corners | Final) -> Any:
+        return np.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf[0]
 
-    return map_leaves(plain, value, lambda part: isinstance(part, np.ndarray | Corners))
+    return map_leaves(plain, value, lambda part: isinstance(part, np.ndarray | Corners | Final))
 
 
 def simplest(rows: Array) -> Array:

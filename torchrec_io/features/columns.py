@@ -16,7 +16,7 @@ Rows: TypeAlias = slice | Array  # a slice has a start and a stop, and what it t
 
 
 class Pixels(np.ndarray):
-    """Marks an array as an image."""
+    """Marks an array as an image, or with a fourth axis as a video."""
 
 
 class MaskPixels(np.ndarray):
@@ -24,7 +24,7 @@ class MaskPixels(np.ndarray):
 
 
 class Corners(NamedTuple):
-    """Boxes as rows of left, top, right and bottom, in pixels."""
+    """Boxes as rows of left, top, right and bottom, or points as rows of x and y, in pixels."""
 
     values: Array
     canvas: tuple[int, int]
@@ -39,6 +39,14 @@ class Final(NamedTuple):
 
     value: Any
     lost_record: str = ""  # where the record is, if the code turned it into None
+
+
+class Encoded(NamedTuple):
+    """A value that waits for the user's decoder."""
+
+    data: bytes
+    function: Callable[[bytes], Any]
+    errors: tuple[type[Exception], ...]  # that mean damage
 
 
 class Dense(NamedTuple):

@@ -8,13 +8,13 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._util.arrays import Array, offsets_of
 from .._util.spans import Spans
-from ..errors import LimitError, plural
+from ..errors import CorruptRecordError, LimitError, plural
 from ..order.permutation import Use, derive_key, random_bits
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
@@ -31,6 +31,7 @@ class _Unset(enum.Enum):
 
 
 NO_DEFAULT: Any = _Unset.NO_DEFAULT
+Damage: TypeAlias = dict[int, tuple[type[CorruptRecordError], str]]  # by row: values that could not be decoded
 
 
 @dataclass
@@ -41,8 +42,9 @@ class Context:
     valid: Array
     seeds: Array
     payloads: Fetched | None = None  # None where they were read and parsed in one go
-    bad_images: dict[int, str] = dataclasses.field(default_factory=dict)  # by row
+    damage: Damage = dataclasses.field(default_factory=dict)
     threads: int = 1  # that images may be shared out over
+    is_shuffled: bool = False
 
     def seeds_for(self, name: str) -> Array:
         """One for each record. Features draw independently."""
@@ -56,6 +58,7 @@ class Decoder:
     footprint = Footprint(inflates=True)
     form: str | None = None  # what its values are, where that is known before they are decoded
     is_random = needs_payloads = False
+    is_the_users = False  # it gives `Encoded` values, for their function to be called on
     is_native = False  # it runs no Python for each record, so threads share its work well
     annotates: Any = ""  # as a Spec's
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -49,6 +50,7 @@ class Schema:
     footprint = Footprint(growth=1)
     forms: Mapping[FeaturePath, str | None] = {}
     is_random = can_read_directly = is_native = False
+    users_paths: Sequence[FeaturePath] = ()  # of the features that the user's code decodes
     finish: Finish | None = None  # completes what `decode` gives, with code of the user's, so not on our threads
 
     def decode(self, context: Context, describe: Callable[[int], str]) -> Columns:
@@ -112,6 +114,8 @@ class SpecSchema(Schema):
         self.rules = Rules(rules, has_annotations=any(spec.annotates for spec in specs.values()))
         self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
         self.footprint = Footprint.of_all(decoder.footprint for decoder in decoders)
+        self.users_paths = [path for path, decoder in self._decoders.items() if decoder.is_the_users]
+        self._leader = next((path for path, plan in fused.items() if plan.followers and path in specs), None)
         self.is_random = any(decoder.is_random for decoder in decoders)
         self.is_native = bool(_native.records) and all(decoder.is_native for decoder in decoders)
         needs_payloads = any(decoder.needs_payloads for decoder in decoders)
@@ -134,11 +138,16 @@ class SpecSchema(Schema):
         return self._build(self._parser.parse(payloads), context)
 
     def _build(self, stored: list[Stored], context: Context) -> dict[FeaturePath, Column]:
-        columns, start = {}, 0
-        for path, decoder in self._decoders.items():
-            stop = start + len(decoder.fields)
-            columns[path] = decoder.build(stored[start:stop], context)
-            start = stop
+        edges = itertools.accumulate((len(decoder.fields) for decoder in self._decoders.values()), initial=0)
+        own = {
+            path: stored[start:stop]
+            for path, (start, stop) in zip(self._decoders, itertools.pairwise(edges), strict=True)
+        }
+        columns = {path: self._decoders[path].build(own[path], context) for path in own if path != self._leader}
+        if self._leader is not None:  # its crop may depend on its boxes
+            leader: Any = self._decoders[self._leader]
+            columns |= leader.build_with_followers(self._leader, own[self._leader], context, columns)
+            return {path: columns[path] for path in own}
         return columns
 
 

@@ -18,6 +18,8 @@ _NAMES = (
     "Image",
     "Mask",
     "Boxes",
+    "KeyPoints",
+    "Audio",
     "Raw",
     "TensorProto",
     "RecordNumber",

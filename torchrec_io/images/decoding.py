@@ -20,7 +20,7 @@ from ..formats.sniffing import image_format
 from . import pillow
 from .geometry import plan_crops
 from .recipe import Form, ImagePlan, Recipe
-from .rendering import Rendering
+from .rendering import NO_BOXES, ImageBoxes, Rendering
 from .results import allocate, in_form, out_of_memory
 
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
@@ -57,14 +57,16 @@ class ImageMaker:
         self._mode, self._recipes = mode, plan.recipes
         self._recyclers = [Recycler() for _ in plan.recipes]
 
-    def decode(self, encoded: Spans, seeds: Array | None = None, threads: int = 1) -> DecodedImages:
+    def decode(
+        self, encoded: Spans, seeds: Array | None = None, threads: int = 1, boxes: ImageBoxes = NO_BOXES
+    ) -> DecodedImages:
         if self._mode is None or self._recipes == (Recipe(form=Form.PIL),):
             return self._as_pillow_gives_them(encoded)
         if seeds is None:
             seeds = np.zeros(len(encoded.starts), np.uint64)
         failures: dict[int, Exception] = {}
         if _native.pixels and self._mode != "RGBA":
-            views = self._natively(encoded, self._mode, seeds, failures, threads)
+            views = self._natively(encoded, self._mode, seeds, failures, threads, boxes)
         else:
             views = [self._by_pillow(encoded, self._mode, seeds, failures)]
         return DecodedImages(list(map(in_form, views, self._recipes)), failures)
@@ -98,7 +100,7 @@ class ImageMaker:
         return DecodedImages([images], failures)
 
     def _natively(
-        self, encoded: Spans, mode: str, seeds: Array, failures: dict[int, Exception], threads: int
+        self, encoded: Spans, mode: str, seeds: Array, failures: dict[int, Exception], threads: int, boxes: ImageBoxes
     ) -> list[list[Array] | Array]:
         sizes = np.zeros((len(seeds), 2), np.int64)
         if _native.jpeg and mode == "RGB":
@@ -107,7 +109,7 @@ class ImageMaker:
             warn_of_slow_jpegs()
         is_jpeg = (sizes > 0).all(axis=1) & (sizes.prod(axis=1) <= IMAGE_PIXELS.value)
         opened = _ask_pillow_for_sizes(encoded, np.flatnonzero(~is_jpeg), sizes, failures)
-        rendering = Rendering(self._recipes, self._recyclers, CHANNELS[mode], sizes, seeds, failures)
+        rendering = Rendering(self._recipes, self._recyclers, CHANNELS[mode], sizes, seeds, failures, boxes)
         is_jpeg[list(failures)] = False
 
         def render(part: slice) -> None:

@@ -16,17 +16,18 @@ Fill: TypeAlias = tuple[float, float, float]  # a gray image uses the first
 
 NO_FILL: Fill = (-1, -1, -1)  # of a warp in torch, whose zeros then stay as they were sampled
 
-# The numbers of these five are those of _native/pixels/pixels.h and draw.c.
+# The numbers of these six are those of _native/pixels/pixels.h and draw.c.
 Code = enum.IntEnum(
     "Code",
-    "SEQUENCE PICK RESEED RANDOM_RESIZED_CROP CENTER_CROP RANDOM_CROP FIT CROP RESIZE FLIP PAD WARP BLUR ERASE "
-    "SHARPNESS SATURATION HUE GRAYSCALE BRIGHTNESS CONTRAST POSTERIZE SOLARIZE SOLARIZE_ADD INVERT AUTOCONTRAST "
-    "EQUALIZE",
+    "SEQUENCE PICK RESEED RANDOM_RESIZED_CROP CENTER_CROP RANDOM_CROP FIT SCALE ZOOM_OUT IOU_CROP CLAMP_BOXES "
+    "SANITIZE_BOXES CROP RESIZE FLIP PAD WARP BLUR ERASE SHARPNESS SATURATION HUE GRAYSCALE BRIGHTNESS CONTRAST "
+    "POSTERIZE SOLARIZE SOLARIZE_ADD INVERT PERMUTE AUTOCONTRAST EQUALIZE",
     start=0,
 )
 Interpolation = enum.IntEnum("Interpolation", "NEAREST BILINEAR BICUBIC", start=0)
 PadMode = enum.IntEnum("PadMode", "CONSTANT EDGE REFLECT SYMMETRIC", start=0)
 EraseMode = enum.IntEnum("EraseMode", "BYTES FLOATS NOISE_BY_CHANNEL NOISE_BY_PIXEL", start=0)
+ScaleRule = enum.IntEnum("ScaleRule", "SHORTER_SIDE SHORTER_SIDE_BY_RATIO WITHIN_FRAME", start=0)
 Rounding = enum.IntEnum("Rounding", "EXACT TRUNCATED ROUNDED", start=0)
 
 
@@ -197,11 +198,28 @@ class Fit(Operation):
         return None
 
 
+@dataclass(frozen=True)
+class Scale(Operation):
+    """A resize that keeps the aspect, by a drawn amount. `frame` bounds the longer side, or is what it fits in."""
+
+    rule: ScaleRule
+    amount: Amount
+    frame: Size
+    interpolation: Interpolation
+
+    def encode(self) -> list[float]:
+        return _node(Code.SCALE, self.rule, *self.amount.encode(), *self.frame, self.interpolation)
+
+    def size_after(self, size: Size | None) -> Size | None:
+        return None
+
+
 class Border(NamedTuple):
     """What padding holds."""
 
     mode: PadMode = PadMode.CONSTANT
     fill: Fill = (0, 0, 0)
+    mask_fill: int | None = 0  # None where it is no number from 0 to 255
 
 
 @dataclass(frozen=True)
@@ -212,7 +230,7 @@ class Pad(Operation):
     is_random = False
 
     def numbers(self) -> list[float]:
-        return [*self.before, *self.after, self.border.mode, *self.border.fill]
+        return [*self.before, *self.after, self.border.mode, *self.border.fill, self.border.mask_fill or 0]
 
     def encode(self) -> list[float]:
         return _node(Code.PAD, *self.numbers())
@@ -239,6 +257,50 @@ class RandomCrop(_ToSize):
 
     def encode(self) -> list[float]:
         return _node(Code.RANDOM_CROP, *self.size, self.pad_if_needed, *self.padding.numbers())
+
+
+@dataclass(frozen=True)
+class ZoomOut(Operation):
+    ratio: Amount
+    border: Border
+
+    def encode(self) -> list[float]:
+        return _node(Code.ZOOM_OUT, *self.ratio.encode(), *Pad(border=self.border).numbers())
+
+    def size_after(self, size: Size | None) -> Size | None:
+        return None
+
+
+@dataclass(frozen=True)
+class IoUCrop(Operation):
+    scale: Bounds
+    ratio: Bounds
+    trials: int
+    least_overlap: OneOf
+
+    def encode(self) -> list[float]:
+        return _node(Code.IOU_CROP, *self.scale, *self.ratio, self.trials, *self.least_overlap.encode())
+
+    def size_after(self, size: Size | None) -> Size | None:
+        return None
+
+
+@dataclass(frozen=True)
+class ClampBoxes(Operation):
+    is_random = False
+
+    def encode(self) -> list[float]:
+        return _node(Code.CLAMP_BOXES)
+
+
+@dataclass(frozen=True)
+class SanitizeBoxes(Operation):
+    least_side: float
+    least_area: float
+    is_random = False
+
+    def encode(self) -> list[float]:
+        return _node(Code.SANITIZE_BOXES, self.least_side, self.least_area)
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,22 @@ class Recipe:
         return self.size and math.prod(self.size) * pixel_bytes
 
 
+class Followers(NamedTuple):
+    """The features that move with an image, by their paths."""
+
+    masks: tuple[tuple[str, ...], ...] = ()
+    points: tuple[tuple[str, ...], ...] = ()
+    boxes: tuple[str, ...] | None = None
+    are_fractions: bool = False  # the boxes, as TFDS has them
+    by_box: tuple[tuple[str, ...], ...] = ()  # labels and stacks of masks, which lose the rows of dropped boxes
+    mask_dtype: str = ""  # if they are converted
+    are_plain: bool = False  # they end as plain tensors
+
+
 class ImagePlan(NamedTuple):
     recipes: tuple[Recipe, ...]
     gives_views: bool = False  # else there is one recipe, and its result is the feature
+    followers: Followers | None = None
 
     @property
     def is_random(self) -> bool:

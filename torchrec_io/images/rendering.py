@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,22 @@ class _Outcome(enum.IntEnum):
     DRAWN = 0
     TOO_SMALL = 1
     TOO_LARGE = 2
+
+
+class ImageBoxes(NamedTuple):
+    """Image i has the float32 rows from edges[i] to edges[i + 1]. Both are empty if no image has any."""
+
+    corners: Array = np.zeros((0, 4), np.float32)
+    edges: Array = np.zeros(0, np.int64)
+
+    def take(self, images: slice) -> ImageBoxes:
+        return ImageBoxes(self.corners, self.edges[images.start : None if images.stop is None else images.stop + 1])
+
+    def of(self, image: int) -> Array:
+        return self.corners[self.edges[image] : self.edges[image + 1]] if len(self.edges) else self.corners
+
+
+NO_BOXES = ImageBoxes()
 
 
 def _failure(outcome: int, height: int, width: int) -> Exception:
@@ -47,12 +63,13 @@ class Rendering:
         sizes: Array,
         seeds: Array,
         failures: dict[int, Exception],
+        boxes: ImageBoxes = NO_BOXES,
     ) -> None:
-        self._recipes, self._sizes, self._seeds = recipes, sizes, seeds
+        self._recipes, self._sizes, self._seeds, self._boxes = recipes, sizes, seeds, boxes
         measures = np.empty((len(recipes), len(sizes), 4), np.int64)
         most_pixels = IMAGE_PIXELS.value
         for recipe, out in zip(recipes, measures, strict=True):
-            _native.pixels.measure(recipe.program, sizes, seeds, most_pixels, out)
+            _native.pixels.measure(recipe.program, sizes, seeds, most_pixels, out, *boxes)
         for view, index in np.argwhere(measures[..., 0] != _Outcome.DRAWN).tolist():
             failures.setdefault(index, _failure(*measures[view, index, :3].tolist()))
         self.shrinks = measures[..., 3].min(axis=0)  # how many times smaller each image may be decoded
@@ -71,10 +88,11 @@ class Rendering:
         """Clears `wanted` for each image that the decoder declines."""
         assert _native.jpeg
         files, sizes, seeds = encoded.take(images), self._sizes[images], self._seeds[images]
-        views = self._views(images)
-        _native.pixels.render_jpegs(_native.jpeg.DECODER, *files, sizes, seeds, views, wanted[images], portable)
+        views, boxes = self._views(images), self._boxes.take(images)
+        _native.pixels.render_jpegs(_native.jpeg.DECODER, *files, sizes, seeds, views, wanted[images], portable, *boxes)
 
     def from_pixels(self, first: int, pixels: Array, shrink: int = 1, *, portable: bool = False) -> None:
         """`pixels` is NCHW with any strides, for the images from `first` on."""
         images, size = slice(first, first + len(pixels)), tuple(self._sizes[first].tolist())
-        _native.pixels.render_arrays(pixels, size, shrink, self._seeds[images], self._views(images), portable)
+        views, boxes = self._views(images), self._boxes.take(images)
+        _native.pixels.render_arrays(pixels, size, shrink, self._seeds[images], views, portable, *boxes)

@@ -16,6 +16,8 @@ from .survey import BOX_LIST, FeatureSurvey, Survey
 _MASK_NAME = re.compile(r"mask|(^|[/_.])seg|annotation|label|semantic|instance|trimap|(^|[/_.])gt($|[/_.])", re.I)
 _PICTURE_NAME = re.compile("im(a)?g", re.IGNORECASE)
 _EDGE = re.compile(r"(.*?)x(_?)min(s?)", re.DOTALL)
+_SOUNDS = {f"{kind} file" for kind in ("WAV", "FLAC", "Ogg", "MP3", "AIFF")}
+_POINTS = re.compile(r"(.*(?:key_?point|landmark)s?)([/_.]x)?", re.IGNORECASE | re.DOTALL)
 _LEAST_ARRAY_BYTES = 16  # shorter text may fit a stored shape by chance
 _PALETTES = {PixelLayout.PALETTE, PixelLayout.PALETTE_ALPHA}
 _ONE_NUMBER = {PixelLayout.GRAY, PixelLayout.DEEP_GRAY, *_PALETTES}
@@ -57,7 +59,10 @@ def _strings_suggestion(feature: FeatureSurvey, options: dict[str, Any], saw_all
     if types == {"tensor"}:
         return Suggestion(specs.TensorProto(**options))
     if types - {"empty"} == {"file"}:
-        return Suggestion(specs.Bytes(**options), f"{' or '.join(sorted(feature.contents))}: decode it in a transform")
+        kinds = " or ".join(sorted(feature.contents))
+        if feature.contents <= _SOUNDS and options["shape"] == ():
+            return Suggestion(specs.Audio(sequence=feature.key.sequence), f"{kinds}; rate= resamples")
+        return Suggestion(specs.Bytes(**options), f"{kinds}: rio.Decoded(function) decodes it")
     is_text = bool(types) and types <= {"text", "empty"}
     are_single_bytes = feature.sizes.fixed == 1 and feature.lengths.high > 1
     is_one_array = (are_single_bytes or options["shape"] == ()) and "default" not in options and not feature.nulls
@@ -72,7 +77,10 @@ def _strings_suggestion(feature: FeatureSurvey, options: dict[str, Any], saw_all
     if guess is None:
         return Suggestion(specs.Bytes(**options))
     unknown = "dtype is" if feature.arrays.has_stored_shape else "dtype and shape are"
-    return Suggestion(specs.Raw(*guess, sequence=feature.key.sequence), f"a guess: its {unknown} not stored")
+    spec: specs.Spec = specs.Raw(*guess, sequence=feature.key.sequence)
+    if _MASK_NAME.search(feature.key.name) and "int" in guess[0] and len(guess[1]) == 2 and not feature.key.sequence:
+        spec = specs.Mask(raw=guess[0], shape=guess[1])
+    return Suggestion(spec, f"a guess: its {unknown} not stored")
 
 
 def suggestion_for(feature: FeatureSurvey, survey: Survey) -> Suggestion:
@@ -125,6 +133,23 @@ def _box_suggestions(survey: Survey, found: dict[str, Suggestion], picture: str)
                 yield own_name, Suggestion(specs.Boxes(key=keys, image=picture, normalized=normalized), note)
         elif BOX_LIST.search(name) and feature.are_rows_of_four:
             yield name, _flat_boxes(feature, found[name], picture)
+        elif points := _POINTS.fullmatch(name):
+            yield from _points(feature, numbers.get(f"{name[:-1]}y") if points[2] else feature, found, picture)
+
+
+def _points(
+    xs: FeatureSurvey, ys: FeatureSurvey | None, found: dict[str, Suggestion], picture: str
+) -> Iterator[tuple[str, Suggestion]]:
+    """One list may also hold triples, so KeyPoints is only offered for it."""
+    if ys is xs:
+        spec = specs.KeyPoints(image=picture, normalized=_are_fractions([xs]))
+        yield xs.key.name, found[xs.key.name]._replace(note=f"or, if they are x, y pairs, rio.{spec!r}")
+    elif ys and (xs.kinds, xs.counts) == (ys.kinds, ys.counts) and "points" not in found:
+        spec = specs.KeyPoints(key=[xs.key.name, ys.key.name], image=picture, normalized=_are_fractions([xs, ys]))
+        yield (
+            "points",
+            Suggestion(spec, f"a guess: stored in {'fractions of the image' if spec.normalized else 'pixels'}"),
+        )
 
 
 def _are_fractions(features: list[FeatureSurvey]) -> bool:
@@ -154,7 +179,7 @@ def suggestions_for(survey: Survey) -> dict[str, Suggestion]:
         found[name] = Suggestion(spec, note)
     if picture := _picture_among(found):
         for name, (spec, note) in found.items():
-            if isinstance(spec, specs.Mask) and spec.shape:
+            if isinstance(spec, specs.Mask) and spec.is_stack:
                 found[name] = Suggestion(dataclasses.replace(spec, image=picture), note)
         for name, suggestion in _box_suggestions(survey, found, picture):
             found[name] = suggestion

@@ -30,8 +30,14 @@ _BASE64 = re.compile(rb"(?=.{16})(?!(.)\1*\Z)[\w+/\r\n-]+=*\s*", re.DOTALL)
 # Files that would pass for an array's bytes.
 _FILES = {
     "NumPy": rb"\x93NUMPY",
-    "audio": rb"RIFF....WAVE|fLaC|OggS|ID3[\x02-\x04]|FORM....AIF",
-    "video": rb"....ftyp|\x1a\x45\xdf\xa3|RIFF....AVI ",
+    "WAV": rb"RIFF....WAVE",
+    "FLAC": rb"fLaC",
+    "Ogg": rb"OggS",
+    "MP3": rb"ID3[\x02-\x04]|\xff[\xe3\xf3\xfb].{11,34}(?:Xing|Info)",
+    "AIFF": rb"FORM....AIF",
+    "MP4": rb"....ftyp",
+    "Matroska": rb"\x1a\x45\xdf\xa3",
+    "AVI": rb"RIFF....AVI ",
     "compressed": rb"PK\x03\x04|\x1f\x8b\x08|\x28\xb5\x2f\xfd",
     "pickle": rb"\x80[\x02-\x05].*\.\Z",
     "scan": rb".{128}DICM|.{344}n\+1\0",

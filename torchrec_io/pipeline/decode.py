@@ -1,4 +1,4 @@
-"""The decode stage: from payloads to columns and damage. It runs our code only, so any thread may run it."""
+"""The decode stage: from payloads to columns and damage. Any thread may run it, but for `with_users_decoders`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from ..errors import CorruptRecordError, ImageError
 from ..features.columns import Columns
-from ..features.decoders import Context
+from ..features.decoders import Context, Damage
 from ..features.parsing import DirectRead
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
 from ..records.payloads import Fetched
 from ..records.shard_set import DAMAGE_ADVICE
-from .clock import Clock
+from .clock import USER_CODE, Clock
 from .fetch import FetchingJob
 from .request import Job, Request
 from .source import Source
@@ -53,6 +53,7 @@ class DecodedJob(NamedTuple):
     parts: list[DecodedRequest]
     losses: list[Loss]
     placeholders: frozenset[int]  # rows that only show what an empty batch would have held
+    unsettled: list[tuple[Loss, Request]] | None = None  # the damage so far, while the user's decoders have yet to run
 
 
 def decode_job(sources: Sequence[Source], fetching: FetchingJob, clock: Clock) -> DecodedJob:
@@ -64,10 +65,42 @@ def decode_job(sources: Sequence[Source], fetching: FetchingJob, clock: Clock) -
     parts, damaged = [], []
     for request, payloads in zip(job.requests, fetched, strict=True):
         part, losses = _decode_request(sources[request.source], request, payloads, clock, job.threads)
-        if losses and not sources[request.source].errors.skips:
-            raise min(losses).error()
         parts.append(part)
-        damaged += [(loss, request.between(loss.row, loss.row + 1)) for loss in losses]
+        damaged += _with_their_records(sources[request.source], request, losses)
+    if any(sources[request.source].schema.users_paths for request in job.requests):
+        return DecodedJob(job, parts, [], frozenset(), damaged)
+    return _settled(sources, job, parts, damaged, clock)
+
+
+def with_users_decoders(sources: Sequence[Source], decoded: DecodedJob, clock: Clock) -> DecodedJob:
+    """Finishes a job where the user's code may run."""
+    if decoded.unsettled is None:
+        return decoded
+    parts, damaged = [], list(decoded.unsettled)
+    for given in decoded.parts:
+        part, losses = _by_the_user(sources[given.request.source], given, clock)
+        parts.append(part)
+        damaged += _with_their_records(sources[given.request.source], given.request, losses)
+    return _settled(sources, decoded.job, parts, damaged, clock)
+
+
+def _by_the_user(source: Source, part: DecodedRequest, clock: Clock) -> tuple[DecodedRequest, list[Loss]]:
+    if not (source.transform and source.schema.users_paths):
+        return part, []
+    with clock.timing(USER_CODE):
+        columns, damage = source.transform.decode(part.columns, part.request.numbers, part.request.seeds)
+    return _without(damage, source, DecodedRequest(part.request, columns))
+
+
+def _with_their_records(source: Source, request: Request, losses: list[Loss]) -> list[tuple[Loss, Request]]:
+    if losses and not source.errors.skips:
+        raise min(losses, key=lambda loss: loss.row).error()
+    return [(loss, request.between(loss.row, loss.row + 1)) for loss in losses]
+
+
+def _settled(
+    sources: Sequence[Source], job: Job, parts: list[DecodedRequest], damaged: list[tuple[Loss, Request]], clock: Clock
+) -> DecodedJob:
     lost_batches = _starts_of_lost_batches(job, {loss.row for loss, _ in damaged})
     for loss, record in damaged:
         if loss.row in lost_batches or not job.leaves_out_damaged:
@@ -93,7 +126,8 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
             numbers=numbers[:1], valid=np.zeros(1, bool), seeds=seeds[:1], rows=np.array([loss.row])
         )
         part, losses = _decode_request(source, request, None, clock)
-        if not losses:
+        part, users_losses = _by_the_user(source, part, clock)
+        if not (losses or users_losses):
             return part
     raise CorruptRecordError(f"No intact record was found to stand in for a damaged one. {loss.error()}")
 
@@ -147,12 +181,18 @@ def _decode_payloads(
         for row, number in zip(request.rows[is_damaged].tolist(), request.numbers[is_damaged].tolist(), strict=True):
             losses.append(Loss(request.source, row, CorruptRecordError, payloads.damage[number]))
         request, payloads = request.take(~is_damaged), payloads.take(~is_damaged)
-    context = Context(request.numbers, request.valid, request.seeds, payloads, threads=threads)
+    context = Context(request.numbers, request.valid, request.seeds, payloads, {}, threads, source.options.shuffle)
     columns = source.schema.decode(context, source.records.describe)
-    if context.bad_images:
-        for row, problem in context.bad_images.items():
-            where = source.records.describe(int(request.numbers[row]))
-            losses.append(Loss(request.source, int(request.rows[row]), ImageError, f"{where}: {problem}"))
-        intact = np.delete(np.arange(columns.size), list(context.bad_images))
-        request, columns = request.take(intact), columns.take(intact)
-    return DecodedRequest(request, columns), losses
+    part, bad_values = _without(context.damage, source, DecodedRequest(request, columns))
+    return part, losses + bad_values
+
+
+def _without(damage: Damage, source: Source, part: DecodedRequest) -> tuple[DecodedRequest, list[Loss]]:
+    if not damage:
+        return part, []
+    (request, columns), losses = part, []
+    for row, (kind, problem) in damage.items():
+        where = source.records.describe(int(request.numbers[row]))
+        losses.append(Loss(request.source, int(request.rows[row]), kind, f"{where}: {problem}"))
+    intact = np.delete(np.arange(columns.size), list(damage))
+    return DecodedRequest(request.take(intact), columns.take(intact)), losses

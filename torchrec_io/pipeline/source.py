@@ -11,6 +11,7 @@ import numpy as np
 
 from .._util.arrays import Array, offsets_of
 from ..features.columns import Columns, FeaturePath, Rules
+from ..features.decoders import Damage
 from ..features.footprint import Footprint
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
@@ -29,6 +30,7 @@ class Transform(Protocol):
     """The user's code. It draws from generators that the whole process shares, so it never runs on our threads."""
 
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
+    def decode(self, columns: Columns, numbers: Array, seeds: Array) -> tuple[Columns, Damage]: ...
     def may_change(self, path: FeaturePath) -> bool: ...
     def note_uneven(self, path: FeaturePath) -> None: ...
 

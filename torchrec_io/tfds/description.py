@@ -33,7 +33,7 @@ class Leaf(NamedTuple):
     kind: str  # "tensor", "label", "text", "image", "empty" or "unsupported"
     dtype: str = "int64"  # or "string"; for an unsupported leaf, its class
     shape: tuple[int | None, ...] = ()
-    encoding: str = "none"  # or "bytes", "zlib" or "wav"
+    encoding: str = "none"  # or "bytes", "zlib" or "sound"
     optional: bool = False
     depth: int = 0  # the sequences around it
     steps: FeaturePath | None = None  # the outermost of them, if that is a Dataset
@@ -140,8 +140,8 @@ def _leaf(kind: str, content: Any, at: Leaf) -> Leaf:
     if kind == "Audio" and (content.get("lazyDecode") or content.get("lazy_decode")):
         file_format = content.get("fileFormat") or content.get("file_format")
         audio = _tensor(content, at, (None,))
-        if file_format == "wav" and audio.encoding == "none" and audio.shape.count(None) < 2:
-            return audio._replace(encoding="wav")
+        if file_format in ("wav", "flac") and audio.encoding == "none" and audio.shape.count(None) < 2:
+            return audio._replace(encoding="sound")
     elif kind in ("Tensor", "Scalar", "Audio"):
         tensor = _tensor(content, at, (None,) if kind == "Audio" else ())
         if tensor.encoding in ("none", "bytes", "zlib"):

@@ -25,10 +25,10 @@ from ..payloads.dtypes import convert, from_bytes, numpy_dtype
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
 from ..records.payloads import Payloads
+from .audio import samples_like_tfds
 from .description import Leaf
 from .own_specs import AnyText, EmptyDict, FractionBoxes, as_text
 from .tf_images import decode_as_stated
-from .wav import wav_samples
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LEAST_BFLOAT16 = -(2 - 2**-7) * 2.0**127
@@ -257,9 +257,9 @@ class LeafDecoder(Decoder):
         )
 
     def _array(self, data: memoryview, shape: Sequence[int | None]) -> Array:
-        if self.leaf.encoding == "wav":
+        if self.leaf.encoding == "sound":
             channels = shape[1] if len(shape) > 1 else 1
-            return _reshaped(wav_samples(data, channels or 1).astype(self.leaf.dtype), shape)
+            return _reshaped(samples_like_tfds(data, channels or 1).astype(self.leaf.dtype), shape)
         raw = np.frombuffer(_inflate(data) if self.leaf.encoding == "zlib" else data, np.uint8).copy()
         if len(raw) % numpy_dtype(self.leaf.dtype).itemsize:
             raise BadPayloadError(f"its {len(raw):,} bytes are no whole number of {self.leaf.dtype} values")

@@ -172,7 +172,20 @@ INLINE void blend_all(uint8_t *values, size_t count, float base, float amount) {
     for (size_t at = 0; at < count; at++) values[at] = blend(base, values[at], amount);
 }
 
+/* The amount is one of the six orders. */
+static bool permute_channels(Canvas *canvas, const Step *step) {
+    int order = clamp(step->amount, 0, 5), first = order / 2, second = (first + 1 + order % 2) % 3;
+    int from[] = {first, second, 3 - first - second};
+    apply_tables(canvas);
+    const uint8_t *source = canvas->pixels;
+    size_t size = plane_size(canvas);
+    if (!next_planes(canvas, canvas->height, canvas->width)) return false;
+    for (int channel = 0; channel < 3; channel++) memcpy(canvas->pixels + channel * size, source + from[channel] * size, size);
+    return true;
+}
+
 INLINE bool adjust_colour_body(Canvas *canvas, const Step *step) {
+    if (step->kind == PERMUTE) return canvas->channels == 1 || permute_channels(canvas, step);
     if (step->kind == SATURATION || step->kind == HUE || step->kind == GRAYSCALE) {
         if (canvas->channels == 1) return true;
         apply_tables(canvas);

@@ -1,4 +1,4 @@
-/* Makes a program's random choices for one image. No pixel is needed for that, only the image's size.
+/* Makes a program's random choices for one image. No pixel is needed for that, only its size and its boxes.
  *
  * A program is a tree of nodes: a Kind, the count of numbers that follow, and those numbers. The `encode` methods of
  * images/operations.py write them in the order in which they are read here. */
@@ -7,6 +7,8 @@
 enum { ATTEMPTS = 10, DRAWS_PER_NODE = 2 * ATTEMPTS + 2 }; /* As in images/geometry.py, whose crops these equal. */
 enum { DEEPEST = 64, MOST_WITHOUT_REPLACEMENT = 64, LONGEST_SIDE = 1 << 28, MOST_TAPS = 1 << 12 };
 enum { EXACT_SHIFT, TRUNCATED_SHIFT, ROUNDED_SHIFT };
+enum { SHORTER_SIDE, SHORTER_SIDE_BY_RATIO, WITHIN_FRAME };
+enum { MOST_IOU_ROUNDS = 1000 }; /* torchvision would go on for ever. */
 
 typedef struct {
     Trace *trace;
@@ -80,6 +82,7 @@ static void add(Drawing *drawing, Step step) {
         trace->capacity = capacity;
     }
     trace->steps[trace->count++] = step;
+    if (step.kind <= PAD) move_boxes(trace->boxes, &step, trace->size);
 }
 
 static void set_size(Drawing *drawing, double height, double width) {
@@ -163,12 +166,30 @@ static void draw_fit(Node *node) {
     add_resize(node->drawing, size, whole_number(node, BILINEAR, BICUBIC));
 }
 
+/* RandomResize, RandomShortestSize and ScaleJitter. */
+static void draw_scale(Node *node) {
+    const int64_t *whole = node->drawing->trace->size;
+    int rule = whole_number(node, SHORTER_SIDE, WITHIN_FRAME), long_axis = whole[1] > whole[0];
+    double drawn = amount(node, 0), frame[2], size[2];
+    read_pair(node, 0, frame);
+    double ratio = (rule == SHORTER_SIDE ? floor(drawn) : drawn) / whole[!long_axis];
+    if (rule == WITHIN_FRAME) ratio = fmin(frame[0] / whole[0], frame[1] / whole[1]) * drawn;
+    else if (frame[0]) ratio = fmin(ratio, frame[0] / whole[long_axis]);
+    for (int axis = 0; axis < 2; axis++) {
+        size[axis] = rule == SHORTER_SIDE ? floor(drawn) * whole[axis] / whole[!long_axis] : whole[axis] * ratio;
+        size[axis] = fmin(floor(size[axis]), INT32_MAX);
+    }
+    if (!(size[0] >= 1 && size[1] >= 1)) return fail(node->drawing, TOO_SMALL);
+    add_resize(node->drawing, size, whole_number(node, BILINEAR, BICUBIC));
+}
+
 static Step read_padding(Node *node) {
     Step step = {.kind = PAD};
     read_pair(node, 0, step.pad.before);
     read_pair(node, 0, step.pad.after);
     step.option = whole_number(node, CONSTANT, SYMMETRIC);
     read_fill(node, &step);
+    step.mask_fill = whole_number(node, 0, 255);
     return step;
 }
 
@@ -201,7 +222,87 @@ static void draw_random_crop(Node *node) {
     add_pad(node->drawing, padding);
     if (whole[0] < size[0] || whole[1] < size[1]) return fail(node->drawing, TOO_SMALL);
     for (int axis = 0; axis < 2; axis++) start[axis] = floor(fraction_at(node, axis) * (whole[axis] - size[axis] + 1));
-    add_crop(node->drawing, start, size);
+    if (whole[0] > size[0] || whole[1] > size[1]) add_crop(node->drawing, start, size);
+}
+
+static void pad_and_clamp(Drawing *drawing, Step padding) {
+    add_pad(drawing, padding);
+    clamp_boxes(drawing->trace->boxes, drawing->trace->size[0], drawing->trace->size[1]);
+}
+
+static void draw_zoom_out(Node *node) {
+    const int64_t *whole = node->drawing->trace->size;
+    double ratio = amount(node, 0);
+    Step padding = read_padding(node);
+    for (int axis = 0; axis < 2; axis++) {
+        double spare = fmin(fmax(floor(whole[axis] * ratio) - whole[axis], 0), INT32_MAX);
+        padding.pad.before[axis] = floor(spare * fraction_at(node, 1 + axis));
+        padding.pad.after[axis] = spare - padding.pad.before[axis];
+    }
+    pad_and_clamp(node->drawing, padding);
+}
+
+/* ---- boxes ---- */
+
+static bool has_its_centre_in(const float *box, const float *crop) {
+    float x = 0.5f * (box[0] + box[2]), y = 0.5f * (box[1] + box[3]);
+    return crop[0] < x && x < crop[2] && crop[1] < y && y < crop[3];
+}
+
+static float area_of(const float *box) { return (box[2] - box[0]) * (box[3] - box[1]); }
+
+static bool overlaps_a_box(const Trace *trace, const float *crop, double least) {
+    for (size_t at = 0; at < trace->boxes.count; at++) {
+        const float *box = trace->boxes.corners[at];
+        float width = fminf(box[2], crop[2]) - fmaxf(box[0], crop[0]), height = fminf(box[3], crop[3]) - fmaxf(box[1], crop[1]);
+        float shared = fmaxf(width, 0) * fmaxf(height, 0);
+        if (trace->kept[at] && has_its_centre_in(box, crop) && shared / (area_of(box) + area_of(crop) - shared) >= least) return true;
+    }
+    return false;
+}
+
+/* Boxes whose centres it misses become zeros, for SANITIZE_BOXES to drop. */
+static void add_crop_of_boxes(Drawing *drawing, const float *crop) {
+    Boxes boxes = drawing->trace->boxes;
+    for (size_t at = 0; at < boxes.count; at++)
+        if (!has_its_centre_in(boxes.corners[at], crop)) memset(boxes.corners[at], 0, sizeof boxes.corners[at]);
+    add_crop(drawing, (double[]){crop[1], crop[0]}, (double[]){crop[3] - crop[1], crop[2] - crop[0]});
+}
+
+static void draw_iou_crop(Node *node) {
+    const Trace *trace = node->drawing->trace;
+    double least_scale = number(node), most_scale = number(node), least_ratio = number(node), most_ratio = number(node);
+    int64_t trials = whole_number(node, 0, INT32_MAX);
+    Drawing own = {.seed = random_bits(node->drawing->seed, node->counter)}; /* It may take any number of draws. */
+    Node draws = {&own};
+    for (int round = 0; round < MOST_IOU_ROUNDS; round++) {
+        Node options = *node;
+        options.counter = random_bits(own.seed, draws.counter++);
+        double least_overlap = amount(&options, 0);
+        if (least_overlap >= 1) return;
+        for (int64_t trial = 0; trial < trials; trial++, draws.counter += 4) {
+            float crop[4];
+            for (int axis = 0; axis < 2; axis++) {
+                double size = floor(trace->size[axis] * between(least_scale, most_scale, fraction_at(&draws, axis)));
+                crop[!axis] = floor((trace->size[axis] - size) * fraction_at(&draws, 2 + axis));
+                crop[2 + !axis] = crop[!axis] + size;
+            }
+            double ratio = (double)(crop[2] - crop[0]) / (crop[3] - crop[1]);
+            bool is_inside = crop[0] >= 0 && crop[1] >= 0 && crop[2] <= trace->size[1] && crop[3] <= trace->size[0];
+            if (is_inside && least_ratio <= ratio && ratio <= most_ratio && overlaps_a_box(trace, crop, least_overlap))
+                return add_crop_of_boxes(node->drawing, crop);
+        }
+    }
+}
+
+static void sanitize_boxes(Node *node) {
+    Trace *trace = node->drawing->trace;
+    float least_side = number(node), least_area = number(node);
+    for (size_t at = 0; at < trace->boxes.count; at++) {
+        const float *box = trace->boxes.corners[at];
+        bool is_large = box[2] - box[0] >= least_side && box[3] - box[1] >= least_side && area_of(box) >= least_area;
+        trace->kept[at] &= is_large && box[0] >= 0 && box[1] >= 0 && box[2] <= trace->size[1] && box[3] <= trace->size[0];
+    }
 }
 
 static void draw_flip(Node *node) {
@@ -324,7 +425,12 @@ static void draw_node(Node *parent, int depth) {
     case RESIZE: return draw_resize(&node);
     case FIT: return draw_fit(&node);
     case FLIP: return draw_flip(&node);
-    case PAD: return add_pad(drawing, read_padding(&node));
+    case SCALE: return draw_scale(&node);
+    case ZOOM_OUT: return draw_zoom_out(&node);
+    case IOU_CROP: return draw_iou_crop(&node);
+    case CLAMP_BOXES: return clamp_boxes(drawing->trace->boxes, drawing->trace->size[0], drawing->trace->size[1]);
+    case SANITIZE_BOXES: return sanitize_boxes(&node);
+    case PAD: return pad_and_clamp(drawing, read_padding(&node));
     case WARP: return draw_warp(&node);
     case BLUR: return draw_blur(&node);
     case ERASE: return draw_erase(&node);
@@ -332,11 +438,16 @@ static void draw_node(Node *parent, int depth) {
     }
 }
 
-Outcome draw_steps(Program program, const int64_t size[2], uint64_t seed, int64_t most_pixels, Trace *trace) {
+Outcome draw_steps(Program program, const int64_t size[2], Boxes boxes, uint64_t seed, int64_t most_pixels, Trace *trace) {
     Drawing drawing = {trace, seed, 0, most_pixels, size[0] > 0 && size[1] > 0 ? DRAWN : TOO_SMALL};
     Node root = {&drawing, program.numbers, program.numbers + program.count, 0};
     trace->count = 0;
     trace->size[0] = trace->size[1] = 0;
+    size_t box_bytes = boxes.count * sizeof *boxes.corners;
+    if (!(trace->boxes.corners = reserve(&trace->box_memory, box_bytes + boxes.count))) return NO_MEMORY;
+    trace->boxes.count = boxes.count;
+    if (boxes.count) memcpy(trace->boxes.corners, boxes.corners, box_bytes);
+    trace->kept = memset(trace->boxes.corners + boxes.count, true, boxes.count);
     set_size(&drawing, size[0], size[1]);
     draw_node(&root, 0);
     return drawing.outcome;

@@ -8,13 +8,14 @@
 /* The numbers of these four are those of images/operations.py. */
 typedef enum {
     /* Only in programs. */
-    SEQUENCE, PICK, RESEED, RANDOM_RESIZED_CROP, CENTER_CROP, RANDOM_CROP, FIT,
+    SEQUENCE, PICK, RESEED, RANDOM_RESIZED_CROP, CENTER_CROP, RANDOM_CROP, FIT, SCALE, ZOOM_OUT, IOU_CROP,
+    CLAMP_BOXES, SANITIZE_BOXES,
     /* Geometry, of which a run is done in one pass. */
     CROP, RESIZE, FLIP,
     PAD, WARP, BLUR, ERASE,
     /* Adjustments, which take one amount. */
     SHARPNESS, SATURATION, HUE, GRAYSCALE, BRIGHTNESS, CONTRAST, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT,
-    AUTOCONTRAST, EQUALIZE,
+    PERMUTE, AUTOCONTRAST, EQUALIZE,
 } Kind;
 typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
 typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } PadMode;
@@ -28,6 +29,7 @@ typedef struct {
     int option;       /* An Interpolation, a PadMode, an EraseMode, or the axis of a flip. */
     bool like_pillow; /* Pillow and torch round differently, and treat edges differently. */
     float fill[MOST_CHANNELS];
+    uint8_t mask_fill;
     union {
         double values[STEP_VALUES];
         double amount;
@@ -40,14 +42,26 @@ typedef struct {
 
 typedef struct { const double *numbers; size_t count; } Program;
 typedef enum { DRAWN, TOO_SMALL, TOO_LARGE, NO_MEMORY, BAD_PROGRAM } Outcome;
+/* Rows of left, top, right and bottom. */
+typedef struct { float (*corners)[4]; size_t count; } Boxes;
 typedef struct {
     Step *steps;
     size_t count, capacity;
     int64_t size[2]; /* Of the result, or of what was too small or too large. */
+    Boxes boxes;     /* Where the steps have put them. */
+    uint8_t *kept;   /* For each box. */
+    Scratch box_memory;
 } Trace;
 
 /* draw.c */
-Outcome draw_steps(Program program, const int64_t size[2], uint64_t seed, int64_t most_pixels, Trace *trace);
+Outcome draw_steps(Program program, const int64_t size[2], Boxes boxes, uint64_t seed, int64_t most_pixels, Trace *trace);
+
+/* follow.c */
+void clamp_boxes(Boxes boxes, double height, double width);
+void move_boxes(Boxes boxes, const Step *step, const int64_t size[2]);
+void move_points(float (*points)[2], size_t count, const Trace *trace, const int64_t size[2]);
+typedef struct { const uint8_t *source, *fills; uint8_t *out; size_t planes, item_bytes; } Masks;
+bool move_masks(const Masks *masks, const Trace *trace, const int64_t size[2]);
 
 /* `random_bits` of order/permutation.py. */
 INLINE uint64_t random_bits(uint64_t seed, uint64_t counter) {
@@ -91,6 +105,7 @@ typedef struct {
 } Output;
 
 /* render.c. Here and below, false means that memory ran out. */
+void crop_early(Trace *trace, const int size[2]);
 int best_shrink(const Trace *trace, const int size[2]);
 Box needed_box(const Trace *trace, const int size[2], int shrink);
 bool render(Canvas *canvas, const Region *source, const int size[2], const Trace *trace, const Output *output);

@@ -43,6 +43,44 @@ static Crop next_crop(const Trace *trace, size_t *at, int height, int width) {
     return crop;
 }
 
+static bool goes_by_pixel(const Step *step) { return step->kind > SHARPNESS && step->kind < AUTOCONTRAST && step->kind != CONTRAST; }
+
+/* A crop of what was padded becomes a crop and less padding. False if it holds none of the image. */
+static bool crop_before_padding(Step *padding, Step *crop, const double size[2]) {
+    Step inner = *crop, outer = *padding;
+    for (int axis = 0; axis < 2; axis++) {
+        double start = crop->box.start[axis] - padding->pad.before[axis], stop = start + crop->box.size[axis];
+        inner.box.start[axis] = fmax(start, 0);
+        inner.box.size[axis] = fmin(stop, size[axis]) - inner.box.start[axis];
+        outer.pad.before[axis] = fmax(-start, 0);
+        outer.pad.after[axis] = fmax(stop - size[axis], 0);
+        if (inner.box.size[axis] < 1) return false;
+    }
+    *padding = outer;
+    *crop = inner;
+    return true;
+}
+
+/* Moves each crop ahead of the steps that give the same pixels after it, so that they have fewer to work on. */
+void crop_early(Trace *trace, const int size[2]) {
+    double now[2] = {size[0], size[1]}, unpadded[2] = {0};
+    for (size_t at = 0; at < trace->count; at++) {
+        Step step = trace->steps[at], *steps = trace->steps;
+        size_t place = at;
+        if (step.kind == CROP && at && steps[at - 1].kind == PAD && steps[at - 1].option == CONSTANT && unpadded[0])
+            place -= crop_before_padding(&steps[at - 1], &steps[at], unpadded);
+        while (step.kind == CROP && place && goes_by_pixel(&steps[place - 1])) place--;
+        Step moved = steps[at];
+        memmove(steps + place + 1, steps + place, (at - place) * sizeof(Step));
+        steps[place] = moved;
+        for (int axis = 0; axis < 2; axis++) {
+            unpadded[axis] = step.kind == PAD ? now[axis] : 0;
+            if (step.kind == PAD) now[axis] += step.pad.before[axis] + step.pad.after[axis];
+            if (step.kind == CROP || step.kind == RESIZE) now[axis] = step.box.size[axis];
+        }
+    }
+}
+
 int best_shrink(const Trace *trace, const int size[2]) {
     Crop crop = next_crop(trace, &(size_t){0}, size[0], size[1]);
     int shrink = MOST_SHRINK; /* libjpeg-turbo has vector code for halving only. */

@@ -222,15 +222,23 @@ static void copy_out(const Canvas *canvas, const Region *source, const Crop *cro
     }
 }
 
+INLINE void interleave(const uint8_t *restrict from, ptrdiff_t step, ptrdiff_t to_green, ptrdiff_t count, uint8_t *restrict to) {
+    for (ptrdiff_t x = 0; x < count; x++)
+        for (int channel = 0; channel < 4; channel++) to[4 * x + channel] = channel < 3 ? from[x * step + channel * to_green] : 0;
+}
+
+AVX2 static void interleave_planes_avx2(const uint8_t *from, ptrdiff_t to_green, ptrdiff_t count, uint8_t *to) {
+    interleave(from, 1, to_green, count, to);
+}
+
 static bool copy_as_rgbx(Canvas *canvas, const Region *source, Box box, Region *copy) {
     ptrdiff_t height = box.stop[0] - box.start[0], width = box.stop[1] - box.start[1], step = source->pixel_stride;
     ptrdiff_t to_green = canvas->channels > 1 ? source->channel_stride : 0;
     uint8_t *pixels = reserve(&canvas->copy, 4 * width * height + ROW_PADDING);
     for (ptrdiff_t y = 0; pixels && y < height; y++) {
-        const uint8_t *restrict from = pixel_at(source, box.start[0] + y, box.start[1]);
-        uint8_t *restrict to = pixels + 4 * width * y;
-        for (ptrdiff_t x = 0; x < width; x++)
-            for (int channel = 0; channel < 4; channel++) to[4 * x + channel] = channel < 3 ? from[x * step + channel * to_green] : 0;
+        const uint8_t *from = pixel_at(source, box.start[0] + y, box.start[1]);
+        if (step == 1 && !canvas->portable && HAS_AVX2()) interleave_planes_avx2(from, to_green, width, pixels + 4 * width * y);
+        else interleave(from, step, to_green, width, pixels + 4 * width * y);
     }
     *copy = (Region){pixels, {box.start[0], box.start[1]}, source->shrink, 4 * width, 4, 1, true};
     return pixels;

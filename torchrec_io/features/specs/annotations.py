@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._util.arrays import Array, offsets_of
-from ...errors import LimitError
-from ...images import pillow
+from ...images.decoding import stated_sizes
 from ...payloads.stored import Key, Kind, describe_record
 from ..decoders import Context
 from ..judging import Judge, SampledRecords
@@ -76,26 +75,24 @@ class Canvas:
         self._raw = RawDecoder(spec, name) if isinstance(spec, Raw) else None
         self.fields = self._raw.fields if self._raw else [Field(Key(str(spec.key or name)), Kind.BYTES, 1)]
 
-    def prepared(self, stored: Sequence[Stored]) -> Sequence[Stored]:
-        return self._raw.joined(stored) if self._raw else stored
-
-    def size(self, row: int, stored: Sequence[Stored], context: Context) -> tuple[int, int]:
-        """`stored` is from `prepared`."""
+    def sizes(self, stored: Sequence[Stored], context: Context) -> Array:
         key = self.fields[0].key
-        if stored[0].counts[row] < 0:
-            raise MissingFeatureError(row, key, Role.ANNOTATION)
-        data = stored[0].values.view(row)
+        stored = self._raw.joined(stored) if self._raw else stored
+        if len(lacking := np.flatnonzero(stored[0].counts < 0)):
+            raise MissingFeatureError(int(lacking[0]), key, Role.ANNOTATION)
         if self._raw:
-            shape = self._raw.shape_of(row, len(data), stored)
-            if len(shape) < 2:
-                raise RowError(row, f"{key.name!r} has shape {shape}, so it is no image", "Correct image=.")
-            is_planar = len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] not in (1, 3, 4)
-            return (shape[1], shape[2]) if is_planar else (shape[0], shape[1])
-        try:
-            return pillow.open_image(data).size[::-1]
-        except (pillow.BadImageError, LimitError) as error:
-            note_bad_images({0: error}, np.array([row]), key.name, context)
-            return 0, 0
+            shapes = (self._raw.shape_of(row, size, stored) for row, size in enumerate(stored[0].values.sizes.tolist()))
+            return np.array([_size_in(shape, row, key) for row, shape in enumerate(shapes)], np.int64).reshape(-1, 2)
+        sizes, failures = stated_sizes(stored[0].values)
+        note_bad_images(failures, np.arange(len(sizes)), key.name, context)
+        return sizes
+
+
+def _size_in(shape: list[int], row: int, key: Key) -> list[int]:
+    if len(shape) < 2:
+        raise RowError(row, f"{key.name!r} has shape {shape}, so it is no image", "Correct image=.")
+    is_planar = len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] not in (1, 3, 4)
+    return shape[1:] if is_planar else shape[:2]
 
 
 def edges_of(stored: Stored) -> Array:

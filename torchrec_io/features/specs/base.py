@@ -48,7 +48,7 @@ class Spec:
         True
     """
 
-    annotates: ClassVar[str] = ""  # what moves with an image: "mask", "boxes", or TFDS's boxes as "fractions"
+    annotates: ClassVar[str] = ""  # what moves with an image: "mask", "boxes", "points" or TFDS's "fractions"
 
     def __repr__(self) -> str:
         given = [

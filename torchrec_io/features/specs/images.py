@@ -12,19 +12,21 @@ from ... import _native
 from ..._util.arrays import Array
 from ..._util.spans import Spans
 from ..._util.trees import map_leaves
-from ...errors import RecordError
+from ...errors import ImageError, RecordError
 from ...formats.sniffing import image_format
-from ...images.decoding import CHANNELS, DecodedImages, ImageMaker
+from ...images.decoding import CHANNELS, DecodedImages, ImageMaker, stated_sizes
 from ...images.layouts import PixelLayout, image_facts, is_drawn_in_alpha, is_lost_in_8_bits
 from ...images.pillow import UnfitImageError
 from ...images.recipe import Form, ImagePlan, Recipe
+from ...images.rendering import NO_BOXES, ImageBoxes
 from ...payloads.stored import Key, Values
-from ..columns import Column, Dense, Objects, Pixels, Zipped
+from ..columns import Column, Dense, FeaturePath, Objects, Pixels, Zipped
 from ..decoders import Context, Decoder, StringsDecoder
 from ..encoding import (
     check_shape,
     encoded_image,
 )
+from ..following import Following
 from ..footprint import Footprint
 from ..judging import Judge
 from ..parsing import RowError, Stored
@@ -41,7 +43,7 @@ def note_bad_images(failures: dict[int, Exception], rows: Array, key: str, conte
             raise RowError(rows[image], f"{key!r}: {error}".rstrip("."), kind=type(error))
         if isinstance(error, UnfitImageError):
             raise RowError(rows[image], f"{key!r} {error}")
-        context.bad_images.setdefault(int(rows[image]), f"{key!r} {error}")
+        context.damage.setdefault(int(rows[image]), (ImageError, f"{key!r} {error}"))
 
 
 def _as_pixels(images: Any) -> Any:
@@ -88,12 +90,18 @@ class FusedImageDecoder(StringsDecoder):
         self.form = "a PIL image" if plan.recipes[0].form is Form.PIL and not plan.gives_views else None
         self.footprint, self.is_random = footprint_of(plan, CHANNELS[spec.mode or "RGBA"]), plan.is_random
 
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
+    def build(self, stored: Sequence[Stored], context: Context, boxes: ImageBoxes = NO_BOXES) -> Column:
         column, field = stored[0], self.fields[0]
         self._rows_to_fill(column, field, context)  # raises, since there is no default
-        decoded = self._maker.decode(column.values, context.seeds_for(self.name), context.threads)
+        decoded = self._maker.decode(column.values, context.seeds_for(self.name), context.threads, boxes)
         note_bad_images(decoded.failures, np.arange(len(column.counts)), field.key.name, context)
         return column_of(decoded, self._plan)
+
+    def build_with_followers(
+        self, path: FeaturePath, stored: Sequence[Stored], context: Context, others: Mapping[FeaturePath, Column]
+    ) -> dict[FeaturePath, Column]:
+        following = Following(self._plan, others, stated_sizes(stored[0].values)[0], context.seeds_for(self.name))
+        return {path: self.build(stored, context, following.boxes), **following.moved(context.damage.keys())}
 
 
 def refuse_drawings(files: list[tuple[int, bytes]], key: str, judge: Judge, advice: str) -> None:

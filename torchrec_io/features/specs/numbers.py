@@ -12,20 +12,24 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._util.arrays import Array, offsets_of
+from ..._util.spans import Spans
 from ...images.recipe import ImagePlan
 from ...payloads.dtypes import DType, convert, dtype_name, numpy_dtype
 from ...payloads.stored import Key, Kind, Values
 from ..columns import Column, Dense, Jagged, Zipped, split
-from ..decoders import Context, Decoder, Grouped, StoredDecoder
+from ..decoders import NO_DEFAULT, Context, Decoder, Grouped, StoredDecoder
 from ..encoding import (
     as_array,
     as_float32,
     as_int64,
     check_shape,
 )
+from ..judging import Judge
 from ..parsing import Field, RowError, Stored
 from ..words import Words, vocabulary_of
 from .arrays import ArraySpec
+from .base import Spec
+from .raw import ListShapedRaw, Raw, RawDecoder, raw_bytes
 from .strings import stored_strings
 
 
@@ -42,7 +46,7 @@ class NumbersDecoder(StoredDecoder):
         growth = 2 if kind == Kind.FLOAT else 8  # a small integer is stored in one byte
         self.form, self.footprint = spec.form(), spec.footprint(growth)
 
-    def _convert(self, stored: Stored, field: Field) -> Array:
+    def converted(self, stored: Stored, field: Field) -> Array:
         if stored.values.dtype == self._dtype:
             return stored.values
         values, overflow = convert(stored.values, self._dtype_name)
@@ -54,7 +58,7 @@ class NumbersDecoder(StoredDecoder):
         return values
 
     def _fixed(self, stored: Stored, field: Field, context: Context) -> Array:
-        values = self._convert(stored, field).reshape(len(stored.counts), *self._shape)
+        values = self.converted(stored, field).reshape(len(stored.counts), *self._shape)
         if stored.any_missing:
             values[self._rows_to_fill(stored, field, context)] = self._default
         return values
@@ -71,7 +75,7 @@ class NumbersDecoder(StoredDecoder):
         if field.width >= 0:
             return Dense(self._fixed(column, field, context))
         unfilled, grouped = self._rows_to_fill(column, field, context), self._group(column, field)
-        values = self._convert(column, field)
+        values = self.converted(column, field)
         if self.rule.variable_axis != 0 or not self._unit:
             groups = [part.reshape(self._shape).copy() for part in split(values, grouped.innermost)]
             return self._with_defaults(grouped.per_record(groups), unfilled, self._default)
@@ -88,13 +92,15 @@ class NumbersDecoder(StoredDecoder):
 
 @dataclass(frozen=True, repr=False)
 class NumberSpec(ArraySpec):
-    shape: tuple[int | None, ...] = ()
+    shape: tuple[int | str | None, ...] | str = ()
     dtype: DType = ""
     kind: ClassVar[Kind] = Kind.INT64
     may_stack = True
 
     def __post_init__(self) -> None:
-        self._set_shape(self.shape)
+        self._set_shape(self.shape, names=True)
+        if self.names_a_size and isinstance(self.key, list | tuple):
+            raise ValueError(f"key=[...] stacks features of a fixed shape; got the shape {self.shape}.")
         name = dtype_name(self.dtype or type(self).dtype)
         self._set("dtype", name)
         super().__post_init__()
@@ -103,7 +109,19 @@ class NumberSpec(ArraySpec):
             raise ValueError(f"{type(self).__name__} cannot give {self.dtype}. Convert in a transform instead.")
 
     def decoder(self, name: str, others: Mapping[str, Any], plan: ImagePlan | None = None) -> Decoder:
-        return NumbersDecoder(self, name, self.kind)
+        return ShapedNumbersDecoder(self, name) if self.names_a_size else NumbersDecoder(self, name, self.kind)
+
+    @property
+    def names_a_size(self) -> bool:
+        return any(isinstance(size, str) for size in self.sizes)
+
+    def as_raw(self) -> Raw:
+        """Its values, once they are converted, are shaped as a Raw's bytes are."""
+        return Raw(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Raw)})
+
+    def judged(self, name: str, judge: Judge) -> Spec:
+        is_listed = self.names_a_size and isinstance(self.as_raw().judged(name, judge), ListShapedRaw)
+        return _LIST_SHAPED[self.kind](**vars(self)) if is_listed else self
 
     def as_stored_kind(self, array: Array) -> Array:
         if self.kind == Kind.FLOAT:
@@ -112,12 +130,15 @@ class NumberSpec(ArraySpec):
 
     def stored_values(self, value: Any, record: dict[Key, Any]) -> Values:
         array = as_array(value)
-        check_shape(array.shape, self.shape)
+        if self.names_a_size:
+            raw_bytes(self.as_raw(), array, record)  # it notes the sizes in the record
+        else:
+            check_shape(array.shape, self.sizes)
         return self.as_stored_kind(array).ravel()
 
     @property
     def plain_kind(self) -> Kind | None:
-        return None if self.sequence else self.kind
+        return None if self.sequence or self.names_a_size else self.kind
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,7 +146,7 @@ class Int64(NumberSpec):
     """An int64 list as a tensor.
 
     Args:
-        shape: Of one sample. One `None` is a variable length.
+        shape: Of one sample. One `None` is a variable length. A name is an int64 feature with sizes, as in `Raw`.
         dtype: A torch dtype, a NumPy dtype or a name. A narrower one raises on overflow, and uint64 reads the same
             bits.
         key: The stored name, if it differs from the sample's. A list of names stacks those features. With
@@ -148,7 +169,7 @@ class Float(NumberSpec):
     """A float list as a tensor.
 
     Args:
-        shape: Of one sample. One `None` is a variable length.
+        shape: Of one sample. One `None` is a variable length. A name is an int64 feature with sizes, as in `Raw`.
         dtype: A floating-point torch dtype, NumPy dtype or name. A narrower one raises on overflow.
         key: The stored name, if it differs from the sample's. A list of names stacks those features.
         default: As in `Int64`.
@@ -163,6 +184,35 @@ class Float(NumberSpec):
 
     dtype: DType = "float32"
     kind = Kind.FLOAT
+
+
+class ListShapedInt64(Int64):
+    """As `ListShapedRaw`."""
+
+
+class ListShapedFloat(Float):
+    """As `ListShapedRaw`."""
+
+
+_LIST_SHAPED = {Kind.INT64: ListShapedInt64, Kind.FLOAT: ListShapedFloat}
+
+
+class ShapedNumbersDecoder(RawDecoder):
+    def __init__(self, spec: NumberSpec, name: str) -> None:
+        raw = spec.as_raw()
+        super().__init__(ListShapedRaw(**vars(raw)) if type(spec) in _LIST_SHAPED.values() else raw, name)
+        self._flat = NumbersDecoder(dataclasses.replace(spec, shape=(None,), default=NO_DEFAULT), name, spec.kind)
+        self.fields, self.footprint = [*self._flat.fields, *self.fields[1:]], self._flat.footprint
+
+    def _one_string_each(self, column: Stored) -> Stored:
+        edges = Grouped(column, self.fields[0]).innermost * self._item_bytes
+        data = np.ascontiguousarray(self._flat.converted(column, self.fields[0])).view(np.uint8)
+        steps = None if column.step_counts is None else np.ones_like(column.step_counts)
+        return column._replace(values=Spans(data, edges[:-1], np.diff(edges)), step_counts=steps)
+
+    def _misfit(self, row: int, size: int, shape: list[int | None], unit: int) -> RowError:
+        problem = f"{self.fields[0].key.name!r} has {size // self._item_bytes:,} values, and the shape {tuple(shape)}"
+        return RowError(row, problem, "Correct the shape, or pass shape=(None,) for a flat list.")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -71,7 +71,7 @@ class Raw(ArraySpec):
         return FusedRawDecoder(self, name, plan) if plan else RawDecoder(self, name)
 
     def stored_values(self, value: Any, record: dict[Key, Any]) -> Values:
-        return [_raw_bytes(self, value, record)]
+        return [raw_bytes(self, value, record)]
 
     def judged(self, name: str, judge: Judge) -> Spec:
         if not (key := self.size_list):
@@ -85,7 +85,7 @@ class ListShapedRaw(Raw):
     """The name in its shape turned out to hold several sizes, so no one axis is the variable one."""
 
 
-def _raw_bytes(spec: Raw, value: Any, out: dict[Key, Any]) -> bytes:
+def raw_bytes(spec: Raw, value: Any, out: dict[Key, Any]) -> bytes:
     shape = tuple(None if isinstance(length, str) else length for length in spec.shape)
     if isinstance(value, BYTES):
         count, spare = divmod(len(bytes(value)), numpy_dtype(str(spec.dtype)).itemsize)
@@ -195,10 +195,12 @@ class RawDecoder(StringsDecoder):
         unit = math.prod(known) * self._item_bytes
         free = size // unit if None in shape and unit else 1
         if size != unit * free or min(known, default=0) < 0 or math.prod(length or 1 for length in known) >> 48:
-            problem = f"{self.fields[0].key.name!r} has {size:,} bytes, and {self._dtype} of shape {tuple(shape)} needs"
-            needs = f"{'a multiple of ' * (None in shape)}{unit:,}"
-            raise RowError(row, f"{problem} {needs}", self._advice(size, shape))
+            raise self._misfit(row, size, shape, unit)
         return [free if length is None else length for length in shape]
+
+    def _misfit(self, row: int, size: int, shape: list[int | None], unit: int) -> RowError:
+        problem = f"{self.fields[0].key.name!r} has {size:,} bytes, and {self._dtype} of shape {tuple(shape)} needs"
+        return RowError(row, f"{problem} {'a multiple of ' * (None in shape)}{unit:,}", self._advice(size, shape))
 
     def _advice(self, size: int, shape: list[int | None]) -> str:
         fixes = []

@@ -20,7 +20,6 @@ from ...features.columns import (
     FeaturePath,
     Final,
     Jagged,
-    MaskPixels,
     Rule,
     Rules,
     ViewList,
@@ -31,7 +30,17 @@ from ...features.columns import (
 from ..adapters.internals import default_collate_fn_map
 from .handover import ready_to_send
 from .padding import Padded, Ragged, differing_axes, variable_lengths
-from .samples import Sample, TupleSample, feature_at, is_tv_tensor, rules_of, sample_at, to_tensor, to_torch
+from .samples import (
+    Sample,
+    TupleSample,
+    feature_at,
+    is_tv_tensor,
+    keeps_its_type,
+    rules_of,
+    sample_at,
+    to_tensor,
+    to_torch,
+)
 
 
 def _collate_annotations(tensors: list[torch.Tensor], has_channels: bool) -> Any:
@@ -59,9 +68,10 @@ def _variable_axis(shape: torch.Size, rule: Rule) -> int | None:
 
 
 def _collate_tensors(tensors: list[torch.Tensor], rules: Rules, path: FeaturePath) -> Any:
-    if rules.has_annotations and is_tv_tensor(tensors[0], "Mask", "BoundingBoxes"):
+    if rules.has_annotations and is_tv_tensor(tensors[0], "Mask", "BoundingBoxes", "KeyPoints"):
         return _collate_annotations(tensors, rules.at(path).has_channels)
     rule, are_images = rules.at(path), is_tv_tensor(tensors[0])
+    kind = type(tensors[0]) if is_tv_tensor(tensors[0], "Video") else None
     tensors = [tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor) for tensor in tensors]
     shapes = {tensor.shape for tensor in tensors}
     varying = differing_axes(shapes)
@@ -75,7 +85,7 @@ def _collate_tensors(tensors: list[torch.Tensor], rules: Rules, path: FeaturePat
         return tensors
     axis = varying[0] if varying else _variable_axis(tensors[0].shape, rule)
     if axis is None:
-        return torch.stack(tensors)
+        return torch.stack(tensors).as_subclass(kind) if kind else torch.stack(tensors)
     if rule.seen is not None and len(rule.seen) < 2:
         rule.seen.update(shapes)
     moved = [tensor.movedim(axis, 0) for tensor in tensors]
@@ -131,7 +141,7 @@ def _collate_values(values: list[Any], rules: Rules, path: FeaturePath) -> Any:
 
 def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
     if isinstance(column, Dense):
-        return to_torch(column.array) if isinstance(column.array, MaskPixels) else to_tensor(column.array)
+        return to_torch(column.array) if keeps_its_type(column.array) else to_tensor(column.array)
     if isinstance(column, Zipped) and rules.at(path).is_keyed:
         lists: Any = column.views
         lengths = np.concatenate([np.diff(own.offsets) for own in lists])
@@ -151,7 +161,7 @@ def _collate_column(column: Column, rules: Rules, path: FeaturePath) -> Any:
 
 
 def _collate_each(column: Column, slices: Sequence[slice], rules: Rules, path: FeaturePath) -> list[Any]:
-    if isinstance(column, Dense) and not (isinstance(column.array, MaskPixels) or column.array.dtype.metadata):
+    if isinstance(column, Dense) and not (keeps_its_type(column.array) or column.array.dtype.metadata):
         return list(map(torch.from_numpy, map(column.array.__getitem__, slices)))
     return [_collate_column(column.take(rows), rules, path) for rows in slices]
 

@@ -50,12 +50,22 @@ def _as_torch(value: Any) -> Any:
         return to_tensor(value)
     if type(value) is Final:
         return value.value
-    if type(value) is Corners:
+    if type(value) is Corners and value.values.shape[1] == 4:
         return _tv_tensors().BoundingBoxes(to_tensor(value.values), format="XYXY", canvas_size=value.canvas)
+    if type(value) is Corners:
+        if not hasattr(_tv_tensors(), "KeyPoints"):
+            raise ImportError("KeyPoints needs torchvision 0.23 or later. Upgrade it, or read them with Float.")
+        return _tv_tensors().KeyPoints(to_tensor(value.values), canvas_size=value.canvas)
     if isinstance(value, MaskPixels):
         return to_tensor(value).as_subclass(_tv_tensors().Mask)
-    is_image = isinstance(value, Pixels) and value.ndim > 2
-    return to_tensor(value).as_subclass(_tv_tensors().Image) if is_image else to_tensor(value)
+    if isinstance(value, Pixels) and value.ndim > 2:
+        return to_tensor(value).as_subclass(_tv_tensors().Image if value.ndim == 3 else _tv_tensors().Video)
+    return to_tensor(value)
+
+
+def keeps_its_type(batch: np.ndarray) -> bool:
+    """Masks and clips do. v2's transforms take a plain tensor for images."""
+    return isinstance(batch, MaskPixels) or (isinstance(batch, Pixels) and batch.ndim > 4)
 
 
 def to_torch(value: Any) -> Any:

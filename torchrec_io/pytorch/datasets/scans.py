@@ -16,7 +16,7 @@ from ...errors import FeatureError, printable
 from ...export.whole_columns import read_whole_columns, simplest
 from ...features.columns import FeaturePath
 from ...features.schema import Schema, SpecSchema
-from ...features.specs import Bytes, Image, decoder_for
+from ...features.specs import Bytes, Decoded, Image, decoder_for
 from ...inspection.survey import first_kind
 from ...payloads.stored import Key
 from ...pipeline.source import ErrorPolicy, Source
@@ -24,7 +24,7 @@ from ...records.feature_tables import UNREADABLE
 from ...records.shard_set import ShardSet
 from ...tfds.description import Leaf
 from ...tfds.leaf_decoders import LeafDecoder, StepsDecoder
-from ..transforms.user_code import UserCode
+from ..transforms.user_code import user_code_for
 from .step_features import features_by_name, in_steps, surely_has_steps
 
 
@@ -57,12 +57,14 @@ class Scans:
             schema = records.schema({paths[name]: self._specs[paths[name]] for name in names}, {})
             return read_whole_columns(self._bare(records=records, schema=schema, errors=ErrorPolicy()))
         wanted: dict[FeaturePath, Any] = {(name,): self._reader_of(name) for name in names}
-        columns = read_whole_columns(Source(records, selection, SpecSchema(wanted, {}, self._specs)))
+        schema = SpecSchema(wanted, {}, self._specs)
+        columns = read_whole_columns(
+            Source(records, selection, schema, user_code_for([], records, schema, seeded=False))
+        )
         return {name: values if name in self._known else simplest(values) for name, values in columns.items()}
 
     def _bare(self, **changes: Any) -> Source:
-        finish = changes["schema"].finish if "schema" in changes else None
-        user_code = finish and UserCode([], self._source.records, finish, seeded=False)
+        user_code = user_code_for([], self._source.records, changes.get("schema", Schema()), seeded=False)
         return dataclasses.replace(self._source, transform=user_code, as_tuple=(), **changes)
 
     def _features_under(self, name: str) -> dict[FeaturePath, Any]:
@@ -107,6 +109,10 @@ class Scans:
             schema = records.schema(wanted, {})
         else:
             schema = SpecSchema(wanted, {}, self._specs)
+        if schema.users_paths:
+            raise TypeError(
+                f"to_arrow() runs no decoder of yours. Read {'/'.join(schema.users_paths[0])!r} with Bytes()."
+            )
         single = {name for name in unknown if stored[name].is_single}
         return record_batch_reader(self._bare(records=records, schema=schema), wanted, self._specs, single)
 
@@ -127,6 +133,8 @@ class Scans:
         shards, selection, skips, known = self._shards, self._source.selection, self._source.errors.skips, self._known
         inside = (key for key, leaf in known.items() if isinstance(leaf, Leaf) and "/".join(leaf.steps or ()) == name)
         name = next(inside, name)
+        if isinstance(known.get(name), Decoded) and not known[name].sequence:
+            raise TypeError(f"lengths() runs no decoder of yours. Measure the values of column({name!r}) instead.")
         if not (name in known and surely_has_steps(name, known[name])):
             measure = length_measure(shards, name, self._reader_of(name), self._specs)
             return LengthTables(shards, [measure], selection).checked_counts(0, selection, skips)

@@ -58,9 +58,8 @@ def may_have_steps(feature: Any) -> bool:
         return feature.leaf.depth > 0
     if isinstance(feature, specs.Image):
         return bool(feature.shape)
-    if isinstance(feature, specs.Raw):
-        return feature.shape[:1] == (None,) and all(isinstance(size, int) for size in feature.shape[1:])
-    return isinstance(feature, specs.NumberSpec | specs.WordSpec | specs.Bytes) and feature.shape[:1] == (None,)
+    is_list = isinstance(feature, specs.ArraySpec | specs.Bytes) and feature.sizes[:1] == (None,)
+    return is_list and all(isinstance(size, int) for size in feature.sizes[1:])
 
 
 def _named(spec: Any, name: str) -> Any:
@@ -72,7 +71,7 @@ def as_whole(name: str, feature: Any) -> StepFeature:
     if isinstance(feature, Leaf):
         raise ValueError(f"{name!r} is inside an episode's steps. Give it offsets, such as range(8).")
     if isinstance(feature, specs.Annotation):
-        raise ValueError(f"steps() takes no Mask or Boxes. Read {name!r} as an Image, or as numbers.")
+        raise ValueError(f"steps() takes no Mask, Boxes or KeyPoints. Read {name!r} as an Image, or as numbers.")
     spec = _named(feature, name)
     decoder = decoder_for(spec, name, {})
     if decoder.needs_payloads:

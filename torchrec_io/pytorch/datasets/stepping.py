@@ -21,6 +21,7 @@ from ...features.schema import flatten
 from ...features.specs import RecordNumber, Valid
 from ...records.shard_set import ShardSet
 from ...tfds.leaf_decoders import StepsDecoder
+from ..loader.stream import Stream
 from ..transforms.episodes import Computation, as_values
 from .argument_types import SampleTransform
 from .base import DatasetBase, refuse_to_derive
@@ -159,7 +160,8 @@ def steps(
         features: A `Step` for each name. `Valid()` and `RecordNumber()` work too.
         transform: As for any dataset, by these names.
         stride: Takes every so many steps as samples. Offsets still count stored steps.
-        per_record: Draws this many steps of each record anew each epoch, where the clip fits if it can.
+        per_record: Draws this many steps of each record anew each epoch, where the clip fits if it can. A stream that
+            is not shuffled takes evenly spaced ones, the same in each epoch.
 
     Example:
         >>> episodes = rio.from_tfds("bridge/1.0.0", "train", shuffle=True)
@@ -185,7 +187,10 @@ def steps(
         )
     shards, tables = dataset._shard_set, StepTables(dataset._shard_set, cuts, source.selection)
     seed, skips = source.options.seed, source.errors.skips
-    records = StepRecords(shards, source.selection, clips, tables, stride, per_record, seed, skips)
+    is_in_order = isinstance(dataset, Stream) and not source.options.shuffle
+    records = StepRecords(
+        shards, source.selection, clips, tables, stride, per_record, None if is_in_order else seed, skips
+    )
     for path, own in inputs.items():
         has_steps = [clip.cuts[0][0].has_steps for clip, _ in own]
         episodes = Episodes(shards, tables, own, Computation(given[path].compute, has_steps, shards, seed))

@@ -13,7 +13,7 @@ from ...features.columns import Columns, Dense, Final, Objects, concat
 from ...order.permutation import Use, derive_key
 from ...order.shares import Taken
 from ...pipeline.clock import USER_CODE, Clock
-from ...pipeline.decode import DecodedJob, Loss, decode_job
+from ...pipeline.decode import DecodedJob, Loss, decode_job, with_users_decoders
 from ...pipeline.fetch import FetchingJob
 from ...pipeline.plan import Plan
 from ...pipeline.request import BatchPlan, Job
@@ -96,6 +96,7 @@ class BatchMaker:
         if self._unchecked:  # here, since a transform may work only in a worker
             refuse_unlike_samples(self._unchecked)
             self._unchecked = {}
+        decoded = with_users_decoders(self.sources, decoded, clock)
         columns, rows, seeds = assemble(self.sources, decoded, clock)
         with clock.timing("assemble"):
             plans = decoded.job.batches

@@ -281,7 +281,8 @@ class RecordLoader(DataLoader[Any]):
         progress = self._progress = core.start_pass(settings.batching.multiple)[0]
         core.is_read_in_batches, agreement = True, core.agreement(progress.start)
         feed = self._feed_from(settings, progress.start)
-        meter = self._meter = PassMeter(settings.plan.sources, settings.threads, settings.workers, feed.clock)
+        accounts = list(dict.fromkeys(line for own in core.processings for line in own.account()))
+        meter = self._meter = PassMeter(settings.plan.sources, settings.threads, settings.workers, feed.clock, accounts)
         batches = feed.one_epoch()
         delivery = Delivery(self.device, self._pins(), feed.clock).one_ahead(batches)
         next_check = 0.0
@@ -317,8 +318,7 @@ class RecordLoader(DataLoader[Any]):
     def _advise(self, meter: PassMeter) -> None:
         advice = None
         if not meter.workers and meter.waits_for_user_code():
-            accounts = dict.fromkeys(line for own in self._core.processings for line in own.account())
-            advice = "\n  ".join([_WAITS_FOR_PYTHON, *accounts])
+            advice = "\n  ".join([_WAITS_FOR_PYTHON, *meter.accounts])
         elif meter.waits_for_random_reads():
             advice = 'This loop waits for random reads. Pass order="block" to the stream, which reads long ranges.'
         if advice and advice not in self._advised:

@@ -43,7 +43,11 @@ class LoaderStats:
 
 
 class PassMeter:
-    def __init__(self, sources: Sequence[Source], threads: int, workers: int, clock: Clock) -> None:
+    def __init__(
+        self, sources: Sequence[Source], threads: int, workers: int, clock: Clock, accounts: Sequence[str] = ()
+    ) -> None:
+        """`accounts` say what is fused, and which step is not."""
+        self.accounts = accounts
         self._sources, self._threads, self.workers = sources, threads, workers
         self.clock = clock
         self.batches = self.samples = 0
@@ -92,6 +96,7 @@ class PassMeter:
         slowest = self.slowest(seconds)
         stage = "assemble" if slowest == USER_CODE else slowest
         verdict = f"The bottleneck is {stage}: {self._advice(slowest)}"
+        verdict = "\n  ".join([verdict, *self.accounts]) if slowest == USER_CODE else verdict
         return LoaderStats(self.batches, self.samples, waiting, by_stage, verdict)
 
     def slowest(self, seconds: dict[str, float]) -> str:

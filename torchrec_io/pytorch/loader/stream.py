@@ -15,7 +15,7 @@ from ...features.columns import Rules
 from ...order.shares import Placement, even_part
 from ...order.state import Cursor, StateError, check_checksum, with_checksum
 from ...pipeline.clock import Clock
-from ...pipeline.decode import DecodedJob, decode_job
+from ...pipeline.decode import DecodedJob, decode_job, with_users_decoders
 from ...pipeline.jobs import Batching, WorkerShare, plan_jobs, steps_of
 from ...pipeline.plan import Plan
 from ...pipeline.run import run
@@ -167,7 +167,8 @@ class Stream(Collating, IterableDataset[Any]):
         look, agreement = own.done + (own.batch_size or 1), core.agreement(own.cursor)
         results = run(plan.sources, jobs, lambda job: decode_job(plan.sources, job, clock), batching.threads, clock)
         with contextlib.closing(results):
-            for decoded in filter(None, results):
+            for prepared in filter(None, results):
+                decoded = with_users_decoders(plan.sources, prepared, clock)
                 core.report(decoded.losses)
                 first = own.done
                 for place, sample in self._samples_of(plan, decoded, clock, as_rows):

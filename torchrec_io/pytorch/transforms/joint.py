@@ -15,11 +15,14 @@ from ...features.specs import Annotation, Image
 from ...features.specs.annotations import image_of
 from ...tfds.leaf_decoders import LeafDecoder
 from ..batches.samples import feature_at
+from .albumenting import Albumentations
 from .fusion.known import steps_of
 from .fusion.splitting import Function, is_v2_throughout
 from .fusion.translation import name_of_step
 
-_MOVES_PIXELS = re.compile("Crop|Flip|Rotation|Affine|Resize|Pad|Perspective|Aug|Zoom|Elastic|ScaleJitter|Size")
+_MOVES_PIXELS = re.compile(
+    "Crop|Flip|Rotation|Affine|Resize|Pad|Perspective|Aug|Zoom|Elastic|ScaleJitter|Size|Albumentations|BoundingBoxes"
+)
 _DRAWS_NOTHING = ("Resize", "CenterCrop", "Pad")
 _TAKES_NO_ANNOTATIONS = re.compile("Aug|FiveCrop|TenCrop|Lambda|Sanitize")  # the last would part boxes from labels
 _SWAPPED = [1, 0, 3, 2]
@@ -27,7 +30,7 @@ _SWAPPED = [1, 0, 3, 2]
 
 def _step_names(transform: Any) -> Iterator[str]:
     for step in steps_of(transform):
-        yield name_of_step(step)
+        yield name_of_step(step).partition(" ")[0]
         yield from (name for inner in getattr(step, "transforms", ()) for name in _step_names(inner))
 
 
@@ -101,13 +104,13 @@ def for_whole_samples(function: Function, specs: Mapping[FeaturePath, Any]) -> F
     return function
 
 
-def with_followers(
+def followers_of(
     image: FeaturePath,
     functions: Mapping[FeaturePath, Function],
     specs: Mapping[FeaturePath, Any],
     all_specs: Mapping[FeaturePath, Any],
-) -> Function | None:
-    """A transform of the whole sample in place of the image's own. None if nothing has to follow it."""
+) -> list[FeaturePath]:
+    """The annotations that the image's own transform must move too."""
     function, followers = functions[image], []
     moves = _moves(function)
     annotated = [path for path, spec in specs.items() if getattr(spec, "annotates", "")]
@@ -117,16 +120,21 @@ def with_followers(
         if transformed[:1] != [image] or is_moved_by_its_own:
             continue
         takes_annotations = not any(map(_TAKES_NO_ANNOTATIONS.search, _step_names(function)))
-        if path in functions or not (is_v2_throughout(function) and takes_annotations):
+        if path in functions or not (
+            (is_v2_throughout(function) and takes_annotations) or isinstance(function, Albumentations)
+        ):
             raise ValueError(
                 f"{moves[0]} moves the pixels of {'/'.join(image)!r}, and {'/'.join(path)!r} cannot follow this "
                 "transform. Leave that out of features=, or give one transform for the whole sample, with no dict and "
                 "no as_tuple."
             )
         followers.append(path)
-    if not followers:
-        return None
+    return followers
+
+
+def with_followers(function: Function, image: FeaturePath, followers: Mapping[FeaturePath, Any]) -> Function:
+    """A transform of the whole sample, in place of the image's own."""
     together: Function = _Together(function, [image, *followers])
-    for path in (path for path in followers if specs[path].annotates == "fractions"):
+    for path in (path for path, spec in followers.items() if spec.annotates == "fractions"):
         together = _WithFractionsAsBoxes(together, path, image)
     return together

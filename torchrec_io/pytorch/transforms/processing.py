@@ -21,14 +21,14 @@ from ...pipeline.source import Source
 from ...records.protocol import Records
 from ..adapters.internals import call_before_iterating, restart_persistent_workers
 from ..adapters.stock_loader import holds_no_other_dataset, innermost
+from .albumenting import adapted
 from .fusion.snapshot import snapshot
 from .fusion.splitting import Function, Fusion, split_feature, split_sample
-from .joint import for_whole_samples, with_followers
-from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message, with_place
+from .joint import followers_of, for_whole_samples, with_followers
+from .user_code import Call, ForEachFrame, KeepingValid, UserCode, parse_message, user_code_for, with_place
 
 Specs: TypeAlias = Mapping[FeaturePath, Any]
 _PLACE = "place in the mix"
-_FOLLOWED = "in Python, because masks or boxes follow it; without them among the features, it may be fused"
 _persistent_loaders: weakref.WeakSet[Any] = weakref.WeakSet()  # whose workers may hold an old transform
 call_before_iterating(lambda loader: _persistent_loaders.add(loader) if loader.persistent_workers else None)
 
@@ -48,7 +48,7 @@ def _by_feature(transform: Mapping[str, Any], specs: Mapping[FeaturePath, Any]) 
             raise ValueError(f"transform names {name!r}, which is not among the features {list(known)}.")
         if not callable(function):
             raise TypeError(f"The transform of {name!r} must be callable; got {function!r}.")
-        functions[known.get(name, path)] = function
+        functions[known.get(name, path)] = adapted(function)
     return functions
 
 
@@ -166,8 +166,7 @@ class Processing:
             place_name = ""  # the transform decides whether it stays
         steps.add(own, "mix's " * (earlier is not None))
         schema = self._schema(specs, steps.plans, all_specs)
-        has_user_code = steps.calls or schema.finish
-        user_code = UserCode(steps.calls, self.records, schema.finish, seeded=self.seeded) if has_user_code else None
+        user_code = user_code_for(steps.calls, self.records, schema, seeded=self.seeded)
         as_tuple += ((self.place[0],),) if as_tuple and self.place else ()
         return Division(schema, user_code, as_tuple, steps.accounts, place_name)
 
@@ -199,7 +198,7 @@ class _Steps:
 
     def add(self, transform: Any, whose: str) -> None:
         if callable(transform):
-            self._add_for_samples(transform, whose)
+            self._add_for_samples(adapted(transform), whose)
         elif isinstance(transform, Mapping):
             self._add_by_feature(transform, whose)
         elif transform is not None:
@@ -208,7 +207,12 @@ class _Steps:
     def _keep(self, path: FeaturePath, fusion: Fusion, function: Function, title: str) -> Function | None:
         """Returns what is left to call."""
         earlier = [*self.plans, *(call.path for call in self.calls if call.seed_name != _PLACE)]
-        if fusion.plan and any(path[: len(own)] == own for own in earlier):
+        followers = fusion.plan and fusion.plan.followers
+        moved = [
+            path,
+            *((*followers.masks, *followers.points, *followers.by_box, followers.boxes or path) if followers else ()),
+        ]
+        if fusion.plan and any(one[: len(own)] == own for one in moved for own in earlier):
             fusion = Fusion(None, function, "in Python, because it follows another transform")
         plan, rest, self.accounts[title] = fusion
         if plan:
@@ -225,9 +229,10 @@ class _Steps:
         functions = _by_feature(transform, {} if self.is_rebuilt else self.specs)
         for path, function in functions.items():
             name, title = whose + "/".join(path), f"{whose}transform of {'/'.join(path)!r}"
-            if joint := with_followers(path, functions, self.specs, self.all_specs):
-                self.calls.append(Call((), joint, name))
-                self.accounts[title] = _FOLLOWED
+            if followers := {own: self.specs[own] for own in followers_of(path, functions, self.specs, self.all_specs)}:
+                fusion = split_sample({path: self.specs[path], **followers}, function)[1]
+                if (rest := self._keep(path, fusion, function, title)) is not None:
+                    self.calls.append(Call((), with_followers(rest, path, followers), name))
             elif (rest := self._keep(path, split_feature(self.specs.get(path), function), function, title)) is not None:
                 is_clip = self.all_specs.get(pad_path_of(path)) == IsPad(is_stacked=True)
                 self.calls.append(Call(path, ForEachFrame(rest) if is_clip else rest, name))

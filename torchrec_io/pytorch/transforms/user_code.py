@@ -13,11 +13,14 @@ import numpy as np
 import torch
 
 from ..._util.arrays import Array
-from ...errors import FeatureError
-from ...features.columns import Column, Columns, FeaturePath, Final, Objects
-from ...features.schema import Finish
+from ..._util.trees import map_leaves
+from ...errors import CorruptRecordError, FeatureError, printable
+from ...features.columns import Column, Columns, Encoded, FeaturePath, Final, Objects
+from ...features.decoders import Damage
+from ...features.schema import Schema
 from ...order.permutation import Use, derive_key, random_bits
 from ...records.protocol import Records
+from ...records.shard_set import DAMAGE_ADVICE
 from ..batches.samples import to_torch
 from .fusion.splitting import Function
 from .randomness import generators_preserved, seed_generators
@@ -93,6 +96,10 @@ def call_noting_record(function: Callable[..., Any], arguments: list[Any], descr
         raise
 
 
+def _is_users_value(value: Any) -> bool:
+    return isinstance(value, Encoded | Final)
+
+
 class Call(NamedTuple):
     path: FeaturePath
     function: Function
@@ -102,13 +109,14 @@ class Call(NamedTuple):
 class UserCode:
     """Runs the user's functions on each record. In a stream, each call has the global generators seeded for it."""
 
-    def __init__(self, calls: list[Call], records: Records, finish: Finish | None = None, *, seeded: bool) -> None:
-        self._calls, self._records, self._finish, self._seeded = calls, records, finish, seeded
+    def __init__(self, calls: list[Call], records: Records, schema: Schema, *, seeded: bool) -> None:
+        self._calls, self._records, self._seeded = calls, records, seeded
+        self._finish, self._decoded_paths = schema.finish, schema.users_paths
         self.uneven: set[FeaturePath] = set()  # its results there differed in length
         self.warns = True  # not in a RecordLoader's worker, whose parent warns for all
 
     def may_change(self, path: FeaturePath) -> bool:
-        return any(path[: len(call.path)] == call.path for call in self._calls)
+        return any(path[: len(own)] == own for own in (*self._decoded_paths, *(call.path for call in self._calls)))
 
     def note_uneven(self, path: FeaturePath) -> None:
         if not self.may_change(path):
@@ -123,7 +131,36 @@ class UserCode:
             )
         self.uneven.add(path)
 
+    def decode(self, columns: Columns, numbers: Array, seeds: Array) -> tuple[Columns, Damage]:
+        """Calls the functions of `Decoded` features, on the values that still wait for that."""
+        damage: Damage = {}
+
+        def decoded(row: int, path: FeaturePath, value: Encoded | Final) -> Final:
+            if isinstance(value, Final):
+                return value
+            describe = functools.partial(self._records.describe, int(numbers[row]))
+            kinds: tuple[type[Exception], ...] = (CorruptRecordError, *value.errors)
+            try:
+                return Final(call_noting_record(value.function, [value.data], describe))
+            except kinds as error:
+                damage[row] = CorruptRecordError, printable(f"{'/'.join(path)!r} cannot be decoded ({error!r:.200})")
+                return Final(None)
+
+        for path in self._decoded_paths:
+            own_seeds = random_bits(seeds, np.array([derive_key(Use.FEATURE, *path)], np.uint64)).tolist()
+            values = list(map(columns.by_path[path].row, range(columns.size)))
+            with generators_preserved() if self._seeded else contextlib.nullcontext():
+                for row in (row for row, value in enumerate(values) if type(value) is not Final):
+                    if self._seeded:
+                        seed_generators(own_seeds[row])
+                    values[row] = map_leaves(functools.partial(decoded, row, path), values[row], _is_users_value)
+            columns = Columns(columns.by_path | {path: Objects(values)}, columns.size)
+        return columns, damage
+
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns:
+        columns, damage = self.decode(columns, numbers, seeds)
+        for row, (kind, problem) in damage.items():
+            raise kind(f"{self._records.describe(int(numbers[row]))}: {problem}. {DAMAGE_ADVICE}")
         columns = self._finish(columns) if self._finish else columns
         with generators_preserved() if self._seeded else contextlib.nullcontext():
             for path, function, seed_name in self._calls:
@@ -146,6 +183,10 @@ class UserCode:
             is_lost = result is None and given is not None
             results.append(Final(result, self._records.describe(number) if is_lost else ""))
         return Objects(results)
+
+
+def user_code_for(calls: list[Call], records: Records, schema: Schema, *, seeded: bool) -> UserCode | None:
+    return UserCode(calls, records, schema, seeded=seeded) if calls or schema.finish or schema.users_paths else None
 
 
 @dataclass(frozen=True)

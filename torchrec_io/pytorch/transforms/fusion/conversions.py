@@ -56,7 +56,7 @@ def converted(step: Any, subject: Subject) -> Subject:
             ramp = step(subject.ramp.copy() if subject.is_pil else subject.ramp.clone())
     except Exception as error:  # it will do the same to the images, with the record named
         raise NotFusedError(f"it raises {error!r}") from None
-    result = Subject(ramp, subject.channels)
+    result = subject._replace(ramp=ramp)
     if result.is_pil:
         require(getattr(ramp, "mode", None) in ("L", "RGB"), "it gives no L or RGB image")
     else:

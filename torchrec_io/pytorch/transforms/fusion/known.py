@@ -30,6 +30,7 @@ class Subject(NamedTuple):
 
     ramp: Any  # a PIL image, or a CHW tensor
     channels: int
+    has_boxes: bool = False
 
     @property
     def is_pil(self) -> bool:

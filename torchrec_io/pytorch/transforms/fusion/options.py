@@ -52,6 +52,11 @@ def resize_interpolation(given: Any) -> Interpolation:
     return interpolation
 
 
+def antialiased(step: Any, subject: Subject) -> Interpolation:
+    require(step.antialias is True or subject.is_pil, "it resizes without antialiasing")
+    return resize_interpolation(step.interpolation)
+
+
 def each_of(value: Any) -> list[Any]:
     """timm takes an interpolation, or several to draw from."""
     return list(value) if isinstance(value, list | tuple) else [value]
@@ -83,7 +88,13 @@ def warp_sampling(step: Any, subject: Subject) -> tuple[Interpolation, bool, Fil
 
 
 def border_of(step: Any, subject: Subject) -> Border:
-    return Border(PadMode[step.padding_mode.upper()], byte_fill(given_fill(step, subject), subject))
+    by_type = {getattr(kind, "__name__", kind): fill for kind, fill in getattr(step, "_fill", {}).items()}
+    mask_fill = by_type.get("Mask", by_type.get("others")) or 0
+    mode, fill = (
+        PadMode[getattr(step, "padding_mode", "constant").upper()],
+        byte_fill(given_fill(step, subject), subject),
+    )
+    return Border(mode, fill, int(mask_fill) if mask_fill in range(256) else None)
 
 
 def padding_of(padding: Any, border: Border) -> Pad:

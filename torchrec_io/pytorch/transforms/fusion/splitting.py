@@ -13,10 +13,12 @@ from ....features import specs
 from ....features.columns import FeaturePath, ViewList
 from ....images.decoding import CHANNELS
 from ....images.geometry import fits_one_crop
-from ....images.operations import Erase, EraseMode, Flip, InOrder, Operation, Reseed
-from ....images.recipe import Form, ImagePlan, Recipe
+from ....images.operations import ClampBoxes, Erase, EraseMode, Flip, InOrder, Operation, Reseed, SanitizeBoxes
+from ....images.recipe import Followers, Form, ImagePlan, Recipe
+from ....tfds.leaf_decoders import LeafDecoder
 from ..views import Views
 from .conversions import converted, first_subject, have_same_values, is_conversion, recipe_for
+from .followers import after_step, check_operation, followers_among
 from .known import V2, NotFusedError, StepClass, Subject, class_of, is_altered, steps_of
 from .options import require
 from .translation import name_of_step, translate
@@ -32,10 +34,10 @@ class Fusion(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Chain:
-    steps: Sequence[Function]
+    transforms: Sequence[Function]
 
     def __call__(self, value: Any) -> Any:
-        for step in self.steps:
+        for step in self.transforms:
             value = step(value)
         return value
 
@@ -59,26 +61,32 @@ class _Fused:
     subject: Subject
     operations: tuple[Operation, ...] = ()
     names: tuple[str, ...] = ()
+    followers: Followers | None = None
+    features: Mapping[FeaturePath, Any] = dataclasses.field(default_factory=dict)  # all that its steps are given
 
     def recipe(self) -> Recipe:
         return recipe_for(InOrder(self.operations), self.subject)
 
     def with_step(self, step: Any) -> _Fused:
         """Raises NotFusedError."""
-        names = (*self.names, name_of_step(step))
+        followers = self.followers and after_step(step, self.followers, self.features)
+        taken = dataclasses.replace(self, names=(*self.names, name_of_step(step)), followers=followers)
         has_erased = any(map(_erases_floats, InOrder(self.operations).leaves()))
         if is_conversion(step):
             require(_native.pixels, "the C extension is not in use")
             subject = converted(step, self.subject)
             require(not has_erased or have_same_values(subject, self.subject), "it follows erasing in floats")
-            return _Fused(subject, self.operations, names)
+            return dataclasses.replace(taken, subject=subject)
         operation = translate(step, self.subject)
         operations = (*self.operations, operation)
-        require(_native.pixels or fits_one_crop(operations), "the C extension is not in use")
-        if self.subject.is_float and not all(map(_erases_floats, operation.leaves())):
-            only_flips = all(isinstance(leaf, Flip) for leaf in operation.leaves())
+        require(_native.pixels or (fits_one_crop(operations) and not followers), "the C extension is not in use")
+        if followers:
+            check_operation(operation, followers)
+        on_pixels = [leaf for leaf in operation.leaves() if not isinstance(leaf, ClampBoxes | SanitizeBoxes)]
+        if self.subject.is_float and not all(map(_erases_floats, on_pixels)):
+            only_flips = all(isinstance(leaf, Flip) for leaf in on_pixels)
             require(only_flips and not has_erased, "it follows the conversion to floats; it would fuse before it")
-        return _Fused(self.subject, operations, names)
+        return dataclasses.replace(taken, operations=operations)
 
 
 class _Intake(NamedTuple):
@@ -108,7 +116,7 @@ def _split_at(progress: _Intake, transform: Function) -> Fusion:
     if not progress.fused.names:
         return Fusion(None, transform, progress.account())
     rest = _Chain(progress.left) if progress.left else None
-    return Fusion(ImagePlan((progress.fused.recipe(),)), rest, progress.account())
+    return Fusion(ImagePlan((progress.fused.recipe(),), followers=progress.fused.followers), rest, progress.account())
 
 
 def _split_views(before: _Fused, views: Views, after: list[Any]) -> Fusion:
@@ -169,13 +177,18 @@ def is_v2_throughout(step: Any) -> bool:
     return found is not None and found.library == V2 and all(map(is_v2_throughout, getattr(step, "transforms", ())))
 
 
+def _is_known_to_v2(spec: Any) -> bool:
+    """Whether we can tell what a v2 transform does to its values."""
+    if isinstance(spec, LeafDecoder):
+        return spec.leaf.kind != "image" or spec.annotates == "mask"
+    return isinstance(spec, specs.Spec) and not isinstance(spec, specs.Decoded)
+
+
 def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tuple[FeaturePath, Fusion]:
     """For a transform of the whole sample. Gives the path of its image too, if anything is fused."""
     images = [path for path, spec in features.items() if isinstance(spec, specs.Image)]
-    if len(images) != 1 or not all(isinstance(spec, specs.Spec) for spec in features.values()):
-        return (), _unfused(transform, "the sample does not have exactly one Image")
-    if any(spec.annotates for spec in features.values()):
-        return (), _unfused(transform, "the sample has masks or boxes")
+    if len(images) != 1 or not all(map(_is_known_to_v2, features.values())):
+        return (), _unfused(transform, "the sample does not have exactly one Image, or has a feature that may be one")
     [path], steps = images, steps_of(transform)
     tensors = [own for own, spec in features.items() if not isinstance(spec, specs.Bytes)]
 
@@ -185,6 +198,10 @@ def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tu
         require(type(subject.ramp) is not torch.Tensor or tensors[0] == path, "it would act on another feature")
 
     try:
-        return path, _split_at(_take_in(_start_of(features[path], steps), steps, check), transform)
+        start, followers = _start_of(features[path], steps), followers_among(features)
+        subject = start.subject._replace(has_boxes=bool(followers and followers.boxes))
+        return path, _split_at(
+            _take_in(_Fused(subject, followers=followers, features=features), steps, check), transform
+        )
     except NotFusedError as error:
         return (), _unfused(transform, error)

@@ -16,11 +16,6 @@ from .known import Subject, Translator
 from .options import bounds, require, size_pair
 
 
-def _antialiased(step: Any, subject: Subject) -> ops.Interpolation:
-    require(step.antialias is True or subject.is_pil, "it resizes without antialiasing")
-    return options.resize_interpolation(step.interpolation)
-
-
 def resized_crop(step: Any, interpolation: ops.Interpolation) -> Operation:
     scale, ratio = bounds(step.scale), bounds(step.ratio)
     require(scale[0] >= 0 and ratio[0] > 0, "its scale or ratio is negative")
@@ -32,7 +27,7 @@ def _resize(step: Any, subject: Subject) -> Operation:
     size = options.whole_numbers(step.size, 1)
     if step.max_size is not None:
         require(len(size) == 1 and options.whole_numbers(step.max_size, 1) > size, "its max_size does not fit its size")
-    return ops.Resize(size, step.max_size, _antialiased(step, subject))
+    return ops.Resize(size, step.max_size, options.antialiased(step, subject))
 
 
 def _pad(step: Any, subject: Subject) -> Operation:
@@ -129,7 +124,7 @@ def _erasing_v2(step: Any, subject: Subject) -> Operation:
 
 
 _IN_BOTH: dict[str, Translator] = {
-    "RandomResizedCrop": lambda step, subject: resized_crop(step, _antialiased(step, subject)),
+    "RandomResizedCrop": lambda step, subject: resized_crop(step, options.antialiased(step, subject)),
     "Resize": _resize,
     "CenterCrop": lambda step, _: ops.CenterCrop(size_pair(step.size)),
     "RandomVerticalFlip": lambda step, _: ops.Flip(0, float(step.p)),

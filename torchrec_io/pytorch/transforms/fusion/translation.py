@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from typing import Any
 
 from ....images.operations import InOrder, Operation, Pick, any_of, sometimes
+from .detection_steps import DETECTION_STEPS
 from .known import OTHER, TIMM, V1, V2, NotFusedError, Subject, Translator, class_of, is_altered, steps_of
 from .options import require
 from .timm_steps import TIMM_STEPS
@@ -43,14 +45,19 @@ _CONTAINERS: dict[str, Translator] = {
 }
 _TRANSLATORS: dict[str, dict[str, Translator]] = {
     V1: V1_STEPS | POLICIES | _CONTAINERS,
-    V2: V2_STEPS | POLICIES | _CONTAINERS | {"Identity": lambda *_: InOrder()},
+    V2: V2_STEPS | DETECTION_STEPS | POLICIES | _CONTAINERS | {"Identity": lambda *_: InOrder()},
     TIMM: TIMM_STEPS,
     OTHER: {"Identity": lambda *_: InOrder()},
 }
 
 
 def name_of_step(step: Any) -> str:
-    return str(getattr(step, "__name__", type(step).__name__))
+    name, code = str(getattr(step, "__name__", type(step).__name__)), getattr(step, "__code__", None)
+    return (
+        f"<lambda at {os.path.basename(code.co_filename)}:{code.co_firstlineno}>"
+        if code and name == "<lambda>"
+        else name
+    )
 
 
 def translate(step: Any, subject: Subject) -> Operation:
