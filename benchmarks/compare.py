@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from workloads import RECIPES, SAMPLES, WORKLOADS, batch_of, kind_of, make, shard_paths
+from workloads import MEDIA, RECIPES, SAMPLES, WORKLOADS, batch_of, kind_of, make, shard_paths
 
 HERE = Path(__file__).resolve().parent
 NATIVE = HERE.parent / "torchrec_io" / "_native" / "records"
@@ -94,7 +94,23 @@ def installed_peers(options):
     return found
 
 
+def media_lineup(options, workload, peers):
+    """A stock DataLoader cannot stack boxes, so there our own loader runs alone."""
+    if workload == "boxes":
+        names = ["ours", "ours image-alone"]
+    elif workload == "speech":
+        names = ["ours", "ours iterable", "ours map-style", "tfrecord", "tfrecord seeking"]
+    else:
+        names = ["ours", "tf.data", "DALI", "tfrecord", "tfrecord tensors"]
+    for name in names:
+        if (reader := name.split()[0]) == "ours" or reader in peers:
+            yield Contestant(name, peers.get(reader, sys.executable), options.data, workload)
+
+
 def lineup(options, workload, peers):
+    if kind_of(workload) in MEDIA:
+        yield from media_lineup(options, workload, peers)
+        return
     ours = ["ours"] if workload.endswith("mixed") else ["ours", "ours iterable", "ours map-style"]
     names = [*ours, *(name.replace("ours", "baseline") for name in ours if options.baseline)]
     for name in names if workload.endswith("mixed") else [*names, *peers]:
@@ -113,7 +129,7 @@ def lineup(options, workload, peers):
 
 
 def limit_rate(data, workload, seconds):
-    if workload in SAMPLES:
+    if kind_of(workload) in (*SAMPLES, *MEDIA):
         return 0
     program = Path(data, "limit")
     build = [
@@ -224,7 +240,7 @@ def chart(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", help="a folder for the workloads, about 1.7 GB")
+    parser.add_argument("data", help="a folder for the workloads, about 2.5 GB")
     parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
     parser.add_argument("--tensorflow-python", default=sys.executable, help="a Python with TensorFlow")
     parser.add_argument(

@@ -14,8 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from media_peers import MEDIA_READERS
 from peers import CORES, dali, endless, tf_data, tfrecord_package
-from workloads import RECORDS, batch_of, features, kind_of, samples_of, shard_paths, transform
+from workloads import MEDIA, RECORDS, batch_of, features, kind_of, samples_of, shard_paths, transform
 
 
 def ours(files, workload, variant):
@@ -28,6 +29,10 @@ def ours(files, workload, variant):
     if variant == "map-style":
         dataset = rio.RecordDataset(files, features(workload), transform=transform(workload))
         return endless(DataLoader(samples_of(dataset, workload), shuffle=True, **workers))
+
+    if variant == "image-alone":
+        alone = rio.IterableRecordDataset(files, {"image": rio.Image()}, transform=transform(workload), shuffle=True)
+        return endless(rio.RecordLoader(alone, batch_of(workload)))
 
     def stream_of(files):
         options = {"shuffle": True, "order": "block" if variant == "block" else "auto"}
@@ -100,7 +105,8 @@ def gil_share(batches, seconds):
 def main():
     name, data, workload = sys.argv[1:]
     (reader, _, variant), kind = name.partition(" "), kind_of(workload)
-    batches = READERS[reader](shard_paths(data, workload), workload, variant)
+    readers = READERS | MEDIA_READERS if workload in MEDIA else READERS
+    batches = readers[reader](shard_paths(data, workload), workload, variant)
     gc.collect()  # or the one full collection that the imports leave due would fall in a turn
     print("ready", flush=True)
     for line in sys.stdin:

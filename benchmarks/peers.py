@@ -134,6 +134,17 @@ def dali_images(jpegs, workload):
     return [to_floats(crops) if workload in RECIPES else fn.flip(crops, horizontal=fn.random.coin_flip())]
 
 
+def dali_indexes(files, folder):
+    indexes = [f"{folder}/{number}" for number in range(len(files))]
+    for file, index in zip(files, indexes, strict=True):
+        data, at, lines = Path(file).read_bytes(), 0, []
+        while at < len(data):
+            lines.append(f"{at} {(size := int.from_bytes(data[at : at + 8], 'little') + 16)}\n")
+            at += size
+        Path(index).write_text("".join(lines))
+    return indexes
+
+
 def dali(files, workload, variant):
     kind = kind_of(workload)
     from nvidia.dali import fn, pipeline_def, tfrecord
@@ -146,14 +157,7 @@ def dali(files, workload, variant):
         for name, (dtype, shape) in SHAPES[kind].items()
     }
     with tempfile.TemporaryDirectory() as folder:
-        indexes = [f"{folder}/{number}" for number in range(len(files))]
-        for file, index in zip(files, indexes, strict=True):
-            data, at, lines = Path(file).read_bytes(), 0, []
-            while at < len(data):
-                lines.append(f"{at} {(size := int.from_bytes(data[at : at + 8], 'little') + 16)}\n")
-                at += size
-            Path(index).write_text("".join(lines))
-            del data
+        indexes = dali_indexes(files, folder)
         has_choices = workload in ("randaugment", "timm", "multicrop")
 
         @pipeline_def(batch_size=batch_of(workload), num_threads=CORES, device_id=None, enable_conditionals=has_choices)
@@ -170,11 +174,23 @@ def dali(files, workload, variant):
             yield outputs if kind == "photos" else [output.as_array() for output in outputs]
 
 
-def tfrecord_package(files, workload, variant):
-    kind, gzip = kind_of(workload), workload.endswith("gzip")
-    from PIL import Image
+def tfrecord_loader(files, workload, decode, collate=None):
     from tfrecord.torch.dataset import TFRecordDataset
     from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+    compression = "gzip" if workload.endswith("gzip") else None
+    options = {"shuffle_queue_size": 512, "compression_type": compression, "transform": decode}
+
+    class FilesByWorker(IterableDataset):
+        def __iter__(self):
+            for file in endless(files[get_worker_info().id :: CORES]):
+                yield from TFRecordDataset(file, None, **options)
+
+    return iter(DataLoader(FilesByWorker(), batch_of(workload), num_workers=min(CORES, len(files)), collate_fn=collate))
+
+
+def tfrecord_package(files, workload, variant):
+    from PIL import Image
     from torchvision.transforms import v2
 
     steps = recipe(workload)
@@ -185,13 +201,4 @@ def tfrecord_package(files, workload, variant):
             return [view(image) for view in steps], sample["label"]
         return steps(image) if workload in RECIPES else v2.functional.pil_to_tensor(steps(image)), sample["label"]
 
-    options = {"shuffle_queue_size": 512, "compression_type": "gzip" if gzip else None}
-    if kind == "photos":
-        options["transform"] = decode
-
-    class FilesByWorker(IterableDataset):
-        def __iter__(self):
-            for file in endless(files[get_worker_info().id :: CORES]):
-                yield from TFRecordDataset(file, None, **options)
-
-    return iter(DataLoader(FilesByWorker(), batch_of(workload), num_workers=min(CORES, len(files))))
+    return tfrecord_loader(files, workload, decode if kind_of(workload) == "photos" else None)

@@ -8,6 +8,7 @@ VIEWS = [(224, (0.32, 1.0), 1.0, 0.0), (224, (0.32, 1.0), 0.1, 0.2)] + [(96, (0.
 def recipe(workload):
     """One transform, or for `multicrop` a list of them."""
     import torch
+    from torchvision import tv_tensors
     from torchvision.transforms import InterpolationMode, v2
 
     crop = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
@@ -36,4 +37,10 @@ def recipe(workload):
         return timm.data.create_transform(224, is_training=True, **deit)
     if workload == "multicrop":
         return [view(*settings) for settings in VIEWS]
+    if workload == "detection":  # torchvision's for SSD
+        placing = [v2.RandomZoomOut(), v2.RandomIoUCrop(), v2.RandomHorizontalFlip(), v2.Resize((320, 320))]
+        return v2.Compose([v2.RandomPhotometricDistort(), *placing, v2.SanitizeBoundingBoxes(), *to_floats])
+    if workload == "segmentation":  # torchvision's, for a base size of 375
+        cut = v2.RandomCrop(352, pad_if_needed=True, fill={tv_tensors.Mask: 255, "others": 0})
+        return v2.Compose([v2.RandomResize(188, 750), v2.RandomHorizontalFlip(), cut, *to_floats])
     return v2.Compose(crop)

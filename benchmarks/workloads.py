@@ -9,12 +9,16 @@ from recipes import recipe
 
 SHARDS = 4
 BATCH = {"photos": 64, "table": 4096, "floats": 256, "tokens": 256, "steps": 64, "packed": 32, "strings": 4096}
+BATCH |= {"detection": 32, "segmentation": 32, "speech": 32}
 RECORDS = {"photos": 4096, "table": 262_144, "floats": 65_536, "tokens": 65_536}
-RECORDS |= {"steps": 200, "packed": 65_536, "strings": 262_144}
+RECORDS |= {"steps": 200, "packed": 65_536, "strings": 262_144, "detection": 2048, "segmentation": 2048, "speech": 512}
+MEDIA = ["detection", "segmentation", "speech"]
+STORED_RATE, RATE, CLIP = 44_100, 16_000, 32_000
 SAMPLES = ["steps", "packed", "strings"]
 WIDTH, BUCKETS = 2048, 1_000_000
 RECIPES = ["normalize", "randaugment", "timm", "multicrop"]  # on the shards of `photos`
 WORKLOADS = [*RECIPES, "photos", "photos-gzip", "table", "table-gzip", "floats", "tokens", "table-mixed", *SAMPLES]
+WORKLOADS += [*MEDIA, "boxes"]  # `boxes` is the recipe of `photos` on the shards of `detection`
 DENSE, SPARSE = [f"I{number}" for number in range(13)], [f"C{number}" for number in range(26)]
 VARIANTS = {
     "": {},
@@ -25,6 +29,8 @@ VARIANTS = {
 
 
 def stored_as(workload):
+    if workload == "boxes":
+        return "detection"
     return "photos" if workload in RECIPES else workload.removesuffix("-mixed")
 
 
@@ -82,6 +88,34 @@ def episodes(count, rng):
     return {"steps/observation/image": frames_by_episode, "steps/action": actions}
 
 
+def boxes_of_photo(rng):
+    """1 to 10 of them, as corners in pixels."""
+    sides = rng.uniform(0.1, 0.7, (rng.integers(1, 11), 2))
+    corners = rng.uniform(0, 1 - sides)
+    return (np.hstack([corners, corners + sides]) * [500, 375, 500, 375]).astype(np.float32)
+
+
+def mask_png(boxes):
+    """Like Pascal VOC: a class for each object, with 255 around its edge."""
+    from PIL import Image, ImageDraw
+
+    mask, out = Image.new("L", (500, 375)), io.BytesIO()
+    for number, box in enumerate(boxes.tolist(), 1):
+        ImageDraw.Draw(mask).ellipse(box, fill=number, outline=255, width=3)
+    mask.save(out, "PNG")
+    return out.getvalue()
+
+
+def speech_flac(rng):
+    """2 to 16 s of a wavering tone in noise, which FLAC shrinks about as much as speech."""
+    import soundfile
+
+    seconds = np.arange(int(rng.uniform(2, 16) * STORED_RATE)) / STORED_RATE
+    tone = 0.2 * np.sin(2 * np.pi * rng.uniform(100, 300) * seconds) * np.sin(2 * np.pi * 3 * seconds)
+    soundfile.write(out := io.BytesIO(), tone + rng.normal(0, 0.002, len(tone)), STORED_RATE, format="FLAC")
+    return out.getvalue()
+
+
 def rows_of_words(count, rng):
     """Like raw Criteo: a tenth of the words are left out."""
     for number, (floats, words) in enumerate(
@@ -95,6 +129,14 @@ def columns(kind, count):
     rng, numbers = np.random.default_rng(0), np.arange(count)
     if kind == "photos":
         return {"image": list(photo_jpegs(count, rng)), "label": numbers % 1000}
+    if kind in ("detection", "segmentation"):
+        images, boxes = list(photo_jpegs(count, rng)), [boxes_of_photo(rng) for _ in numbers]
+        if kind == "segmentation":
+            return {"image": images, "mask": list(map(mask_png, boxes))}
+        labels = [rng.integers(1, 21, len(own)) for own in boxes]
+        return {"image": images, "boxes": [own.ravel() for own in boxes], "labels": labels}
+    if kind == "speech":
+        return {"sound": [speech_flac(rng) for _ in numbers], "label": numbers % 10}
     if kind == "steps":
         return episodes(count, rng)
     if kind == "packed":
@@ -114,7 +156,11 @@ def features(workload):
     if workload == "strings":  # apart, since a baseline build may lack Hashed
         words = rio.Hashed(BUCKETS, key=SPARSE, default="")
         return {"dense": rio.Float(key=DENSE), "sparse": words, "label": rio.Int64()}
+    if workload == "speech":
+        return {"sound": rio.Audio(rate=RATE, mono=True, crop=CLIP), "label": rio.Int64()}
     return {
+        "detection": {"image": rio.Image(), "boxes": rio.Boxes(), "labels": rio.Int64((None,))},
+        "segmentation": {"image": rio.Image(), "mask": rio.Mask()},
         "photos": {"image": rio.Image(output="pil" if workload == "timm" else "tensor"), "label": rio.Int64()},
         "table": dict.fromkeys(DENSE, rio.Float()) | dict.fromkeys([*SPARSE, "label"], rio.Int64()),
         "floats": {"x": rio.Float((784,)), "label": rio.Int64()},
@@ -127,6 +173,8 @@ def features(workload):
 def transform(workload):
     import torchrec_io as rio
 
+    if kind_of(workload) in ("detection", "segmentation"):
+        return recipe(workload)
     if kind_of(workload) != "photos":
         return None
     steps = recipe(workload)

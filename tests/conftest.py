@@ -14,6 +14,7 @@ GUARD = Path(__file__).with_name("guard")
 
 def pytest_configure():
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on another worker's core
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks a package index for its latest release
     if socket.getaddrinfo.__name__ != "checked_look_up":  # pytest's own workers start with it
         runpy.run_path(str(GUARD / "sitecustomize.py"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD), os.environ.get("PYTHONPATH")]))

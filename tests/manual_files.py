@@ -1,11 +1,14 @@
 """The files that the manual's examples name, small and made up."""
 
+import io
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+import soundfile
 from support import ROOT, encode_image, write
 from tfds_support import make_folder, node, tensor
 
@@ -64,7 +67,17 @@ def _tables(folder):
     pyarrow.parquet.write_table(pa.table(trips), folder / "trips.parquet")
 
 
+def _films(folder):
+    soundfile.write(sound := io.BytesIO(), np.zeros(4410), 44100, format="FLAC")
+    with av.open(film := io.BytesIO(), "w", "mp4") as video:
+        track = video.add_stream("mpeg4", rate=8, width=32, height=32)
+        for frame in [av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8)) for _ in range(3)] + [None]:
+            video.mux(track.encode(frame))
+    write(folder / "films/0", [{"sound": sound.getvalue(), "video": film.getvalue()}])
+
+
 def write_all(folder: Path):
+    _films(folder)
     _images(folder)
     _tfds(folder)
     _tables(folder)

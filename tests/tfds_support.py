@@ -34,7 +34,7 @@ def make_folder(folder, features, splits, **info):
 
 def _as_array(tensor):
     """In the form of oracles/tfds_folders.py, where channels come last."""
-    if type(tensor).__name__ in ("Image", "Mask"):
+    if type(tensor).__name__ in ("Image", "Video", "Mask"):
         tensor = tensor.movedim(-3, -1)
     values = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     dtype = str(tensor.dtype).removeprefix("torch.")

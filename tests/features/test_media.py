@@ -148,7 +148,6 @@ def test_unshuffled_clips_are_evenly_spaced_videos(tmp_path, transform, workers)
 
 @pytest.mark.parametrize("form", ["adapter", "bare", "by feature"])
 def test_albumentations_moves_every_annotation_and_draws_anew(tmp_path, monkeypatch, form):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     import albumentations as A
 
     mask = np.zeros((2, 40, 40), np.uint8)

@@ -135,7 +135,7 @@ def suggested(tmp_path, records):
         (base64.urlsafe_b64encode, rio.Text()),
         (lambda pixels: pixels.tobytes().hex(), rio.Text()),
         (as_npy, rio.Bytes()),
-        (as_wav, rio.Bytes()),
+        (as_wav, rio.Audio()),
     ],
 )
 def test_inspect_takes_no_encoded_value_for_an_array(tmp_path, encode, spec):

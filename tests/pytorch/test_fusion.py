@@ -224,7 +224,7 @@ def overridden():
     ("steps", "reason"),
     [
         ([MyResize(8)], "MyResize on, because it is a subclass"),
-        ([lambda image: image // 2], "<lambda> on, because it is not a known class"),
+        ([lambda image: image // 2], "> on, because it is not a known class"),
         ([functools.partial(torch.flip, dims=[0])], "partial on, because it is not a known class"),
         ([v2.JPEG((50, 50))], "JPEG on, because it has no native version"),
         ([v2.Resize(8, antialias=False)], "without antialiasing"),

@@ -71,7 +71,7 @@ def test_whole_features_strides_select_and_column(clips):
 
 @pytest.mark.parametrize("spec", [{}, {"fuse": False}, {"fuse": False, "output": "pil"}])
 def test_a_clip_is_drawn_anew_and_has_one_crop(clips, spec):
-    videos = rio.IterableRecordDataset(clips, CLIPS | {"frames": rio.Image(sequence=True, **spec)})
+    videos = rio.IterableRecordDataset(clips, CLIPS | {"frames": rio.Image(sequence=True, **spec)}, shuffle=True)
     crop = v2.Compose([v2.RandomResizedCrop(8), v2.ToImage()])
     windows = {"clip": Step("frames", range(4)), "time": Step("time", range(4))}
     loader = rio.RecordLoader(rio.steps(videos, windows, per_record=1, transform={"clip": crop}), 3)
@@ -80,11 +80,12 @@ def test_a_clip_is_drawn_anew_and_has_one_crop(clips, spec):
     assert all((batch["clip"] == batch["clip"][:, :1]).all() for batch in batches)
     assert not torch.equal(batches[0]["clip"], batches[1]["clip"])
     assert {start for batch in batches for start in batch["time"][:, 0].tolist()} == {0, 1, 100, *range(200, 209)}
-    assert all(batch["clip_is_pad"].sum(1).tolist() == [0, 3, 0] for batch in batches)
+    assert all(sorted(batch["clip_is_pad"].sum(1).tolist()) == [0, 0, 3] for batch in batches)
 
 
 def test_several_draws_of_a_record_differ_and_are_even(clips):
-    steps = rio.steps(rio.IterableRecordDataset(clips, CLIPS).select([2]), {"time": Step("time")}, per_record=5)
+    videos = rio.IterableRecordDataset(clips, CLIPS, shuffle=True)
+    steps = rio.steps(videos.select([2]), {"time": Step("time")}, per_record=5)
     loader = rio.RecordLoader(steps, 5, num_threads=0)
     draws = [batch["time"].tolist() for _ in range(300) for batch in loader]
     counts = Counter(time for draw in draws for time in draw)

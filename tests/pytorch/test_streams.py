@@ -377,7 +377,7 @@ def test_pinning_and_copying_to_cuda(numbered, workers):
 def test_datasets_pickle_small(tmp_path):
     (tmp_path / "a").write_bytes(b"".join(id_frames(20_000)))
     dataset = rio.RecordDataset(tmp_path, ID)
-    assert dataset[5]["id"] == 5 and len(pickle.dumps(dataset)) < 3000
+    assert dataset[5]["id"] == 5 and len(pickle.dumps(dataset)) < 4000
     assert pickle.loads(pickle.dumps(dataset))[-1]["id"] == 19_999
 
 

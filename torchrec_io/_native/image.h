@@ -30,7 +30,7 @@ typedef struct {
     const uint8_t *first; /* The pixel at `corner`. */
     int corner[2], shrink;
     ptrdiff_t row_stride, pixel_stride, channel_stride;
-    bool is_padded_rgbx; /* Four bytes a pixel, and ROW_PADDING after the last row. */
+    bool is_padded; /* Planes, or four bytes a pixel, with ROW_PADDING after the last row. */
 } Region;
 
 typedef struct { const uint8_t *data; size_t size; int stated_size[2]; } Jpeg;

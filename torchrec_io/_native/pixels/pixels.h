@@ -94,7 +94,7 @@ static inline uint8_t *next_planes(Canvas *canvas, int height, int width) {
     Scratch *unused = &canvas->planes[canvas->pixels == canvas->planes[0].data];
     canvas->height = height;
     canvas->width = width;
-    return canvas->pixels = reserve(unused, canvas->channels * plane_size(canvas));
+    return canvas->pixels = reserve(unused, canvas->channels * plane_size(canvas) + ROW_PADDING);
 }
 
 typedef enum { UINT8, FLOAT32, FLOAT16, BFLOAT16 } OutputType;

@@ -99,7 +99,7 @@ Box needed_box(const Trace *trace, const int size[2], int shrink) {
 static bool crop_again(Canvas *canvas, const Trace *trace, size_t *at) {
     Crop crop = next_crop(trace, at, canvas->height, canvas->width);
     if (crop.is_resized) apply_tables(canvas);
-    Region source = {canvas->pixels, {0, 0}, 1, canvas->width, 1, plane_size(canvas), false};
+    Region source = {canvas->pixels, {0, 0}, 1, canvas->width, 1, plane_size(canvas), true};
     return next_planes(canvas, crop.kept[0], crop.kept[1]) && cut_out(canvas, &source, &crop, canvas->pixels);
 }
 

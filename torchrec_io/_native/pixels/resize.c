@@ -223,8 +223,11 @@ static void copy_out(const Canvas *canvas, const Region *source, const Crop *cro
 }
 
 INLINE void interleave(const uint8_t *restrict from, ptrdiff_t step, ptrdiff_t to_green, ptrdiff_t count, uint8_t *restrict to) {
-    for (ptrdiff_t x = 0; x < count; x++)
-        for (int channel = 0; channel < 4; channel++) to[4 * x + channel] = channel < 3 ? from[x * step + channel * to_green] : 0;
+    const uint8_t *green = from + to_green, *blue = green + to_green;
+    for (ptrdiff_t x = 0; x < count; x++) { /* Whole pixels, since compilers vectorize that far better than bytes. */
+        uint32_t pixel = from[x * step] | green[x * step] << 8 | blue[x * step] << 16;
+        memcpy(to + 4 * x, &pixel, sizeof pixel);
+    }
 }
 
 AVX2 static void interleave_planes_avx2(const uint8_t *from, ptrdiff_t to_green, ptrdiff_t count, uint8_t *to) {
@@ -244,19 +247,33 @@ static bool copy_as_rgbx(Canvas *canvas, const Region *source, Box box, Region *
     return pixels;
 }
 
+/* Planes are interleaved after their rows are blended, when there are fewer. `spare` has room for a padded row of each. */
+static void blend_planes(const Canvas *canvas, const uint8_t *first, const Region *source, const int16_t *weights, int taps,
+                         size_t width, uint8_t *spare, uint8_t *out) {
+    bool vectors = !canvas->portable && HAS_AVX2();
+    size_t to_green = canvas->channels > 1 ? width + ROW_PADDING : 0;
+    for (int channel = 0; channel < canvas->channels; channel++) {
+        const uint8_t *plane = first + channel * source->channel_stride;
+        (vectors ? blend_rows_avx2 : blend_rows)(plane, source->row_stride, weights, taps, width, spare + channel * to_green);
+    }
+    if (vectors) interleave_planes_avx2(spare, to_green, width, out);
+    else interleave(spare, 1, to_green, width, out);
+}
+
 bool cut_out(Canvas *canvas, const Region *source, const Crop *crop, uint8_t *planes) {
     if (!crop->is_resized) {
         copy_out(canvas, source, crop, planes);
         return true;
     }
     Box box = box_under(crop, source->shrink);
-    Region rgbx = *source;
+    Region padded = *source;
     Filter rows, columns;
-    if (!source->is_padded_rgbx && !copy_as_rgbx(canvas, source, box, &rgbx)) return false;
+    if (!source->is_padded && !copy_as_rgbx(canvas, source, box, &padded)) return false;
     if (!make_filter(&rows, &canvas->filters[0], crop, 0, source->shrink)) return false;
     if (!make_filter(&columns, &canvas->filters[1], crop, 1, source->shrink)) return false;
-    size_t size = 4 * (size_t)(box.stop[1] - box.start[1]), plane_size = (size_t)rows.count * columns.count;
-    uint8_t *blended = reserve(&canvas->rows, size + 4 * (size_t)columns.taps + ROW_PADDING);
+    size_t width = box.stop[1] - box.start[1], plane_size = (size_t)rows.count * columns.count;
+    size_t blended_size = 4 * (width + columns.taps) + ROW_PADDING;
+    uint8_t *blended = reserve(&canvas->rows, blended_size + 3 * (width + ROW_PADDING));
     if (!blended) return false;
     bool vectors = !canvas->portable && HAS_AVX2();
     if (vectors && !(columns.spread = spread_weights(&columns, &canvas->spread_weights))) return false;
@@ -264,9 +281,10 @@ bool cut_out(Canvas *canvas, const Region *source, const Crop *crop, uint8_t *pl
         const int16_t *weights = rows.weights + (size_t)y * rows.taps;
         int taps = rows.taps;
         while (taps > 1 && !weights[taps - 1]) taps--;
-        const uint8_t *first = pixel_at(&rgbx, box.start[0] + rows.starts[y], box.start[1]);
+        const uint8_t *first = pixel_at(&padded, box.start[0] + rows.starts[y], box.start[1]);
         uint8_t *out = planes + (size_t)y * columns.count;
-        (vectors ? blend_rows_avx2 : blend_rows)(first, rgbx.row_stride, weights, taps, size, blended);
+        if (padded.pixel_stride == 1) blend_planes(canvas, first, &padded, weights, taps, width, blended + blended_size, blended);
+        else (vectors ? blend_rows_avx2 : blend_rows)(first, padded.row_stride, weights, taps, 4 * width, blended);
         (vectors ? blend_columns_avx2 : blend_columns)(blended, &columns, canvas->channels, out, plane_size);
     }
     return true;

@@ -200,4 +200,4 @@ def test_stats_name_the_step_that_ended_fusion(shard):
         rio.IterableRecordDataset(shard, {"image": rio.Image(output="pil")}, transform={"image": steps}), 4
     )
     list(loader)
-    assert "in Python from <lambda at test_joint.py:" in loader.stats().verdict
+    assert "in Python from <lambda at test_following.py:" in str(loader.stats())
