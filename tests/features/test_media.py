@@ -33,8 +33,10 @@ def test_a_crop_is_a_stretch_of_the_whole_resampled_sound(tmp_path, format, rate
     whole = rio.RecordDataset(path, {"x": rio.Audio(rate=rate)})
     np.testing.assert_allclose(whole[0]["x"], expected, atol=1e-4)
     assert whole.lengths("x").tolist() == [expected.shape[1]]
-    middle = rio.RecordDataset(path, {"x": rio.Audio(rate=rate, mono=True, crop=1000)})[0]["x"]
-    np.testing.assert_allclose(middle[0], expected.mean(axis=0)[(expected.shape[1] - 1000) // 2 :][:1000], atol=1e-4)
+    for crop in range(1000, 1320, 40):  # some start on a sample that the two rates share
+        middle = rio.RecordDataset(path, {"x": rio.Audio(rate=rate, mono=True, crop=crop)})[0]["x"]
+        start = (expected.shape[1] - crop) // 2
+        np.testing.assert_allclose(middle[0], expected.mean(axis=0)[start : start + crop], atol=1e-4)
 
 
 def test_shuffled_crops_differ_by_epoch_and_not_by_loader(tmp_path):
@@ -147,7 +149,7 @@ def test_unshuffled_clips_are_evenly_spaced_videos(tmp_path, transform, workers)
 
 
 @pytest.mark.parametrize("form", ["adapter", "bare", "by feature"])
-def test_albumentations_moves_every_annotation_and_draws_anew(tmp_path, monkeypatch, form):
+def test_albumentations_moves_every_annotation_and_draws_anew(tmp_path, form):
     import albumentations as A
 
     mask = np.zeros((2, 40, 40), np.uint8)
@@ -166,6 +168,8 @@ def test_albumentations_moves_every_annotation_and_draws_anew(tmp_path, monkeypa
     stream = rio.IterableRecordDataset(path, features, transform=transform)
     samples = [*stream, *stream]
     assert len({str(sample["points"]) for sample in samples}) > 20
+    stream.set_epoch(0)
+    assert [sample["points"].tolist() for sample in stream] == [sample["points"].tolist() for sample in samples[:16]]
     for sample in samples:
         left, top, right, bottom = sample["boxes"][0].round().int().tolist()
         assert sample["points"].tolist() == [[left, top]]
