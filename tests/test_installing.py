@@ -31,7 +31,8 @@ def test_the_first_jpeg_warns_once_with_a_command(without_jpeg, tmp_path):
         for number in range(3):
             assert dataset[number]["image"].shape == (3, 8, 8)
             counts.append(len(caught))
-    assert counts == [0, 1, 1] and re.search("jpeg.* && pip install", str(caught[0].message))
+    assert counts == [0, 1, 1]
+    assert re.search("jpeg.* && pip install", str(caught[0].message))
 
 
 @pytest.mark.parametrize(

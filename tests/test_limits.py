@@ -63,7 +63,8 @@ def huge_pattern(path):
 )
 def test_a_refusal_needs_little_memory_or_time(tmp_path, case, limit):
     done = run("-m", "torchrec_io", *case(tmp_path / "a"), check=False, preexec_fn=little_room)
-    assert done.returncode == 1 and f"TORCHREC_IO_MAX_{limit}" in done.stdout + done.stderr
+    assert done.returncode == 1
+    assert f"TORCHREC_IO_MAX_{limit}" in done.stdout + done.stderr
 
 
 def test_deep_nesting_is_refused(tmp_path):

@@ -101,7 +101,8 @@ def test_show(command, tmp_path):
     path = write(tmp_path / "a", [{"image": JPEG, "label": 1, "bbox": [0.1, 0.1, 0.9, 0.5]}] * 3)
     command("show", path, "-o", tmp_path / "grid.png")
     grid = PIL.Image.open(tmp_path / "grid.png")
-    assert grid.getpixel((60, 84))[0] > 240 and grid.getpixel((4 + 79, 84)) == (0, 255, 0)
+    assert grid.getpixel((60, 84))[0] > 240
+    assert grid.getpixel((4 + 79, 84)) == (0, 255, 0)
     assert grid.tobytes() == rio.show(path).tobytes()
     assert "--overwrite" in command("show", path, "-o", tmp_path / "grid.png", status=1)
     assert "no image among ['id']" in command(
@@ -114,7 +115,8 @@ def test_index_beside_and_for_dali(command, numbered, tmp_path, bytes_read):
     command("index", packed, "--beside")
     moved = shutil.copytree(packed, tmp_path / "moved")
     bytes_read.clear()
-    assert rio.RecordDataset(moved / "*", ID)[0]["id"] == 0 and sum(bytes_read) < 200_000
+    assert rio.RecordDataset(moved / "*", ID)[0]["id"] == 0
+    assert sum(bytes_read) < 200_000
     assert [file.name for file in moved.glob("part-*")] == ["part-00000"]
     assert "uncompressed" in command("index", packed, "--dali", tmp_path, status=1)
     command("index", numbered([2]), "--dali", tmp_path)

@@ -70,4 +70,5 @@ def test_damage_gives_what_zlib_gives_or_a_cause():
         except zlib.error:
             continue
         assert out == expected if len(expected) == len(text) else cause
-    assert None in causes and len(causes) > 2
+    assert None in causes
+    assert len(causes) > 2

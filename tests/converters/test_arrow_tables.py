@@ -124,7 +124,8 @@ def test_arrow_types_keep_their_values(tmp_path, column, expected):
 def test_a_value_that_would_change_names_its_column_and_a_fix_that_works(tmp_path, column, message, fix, last):
     with pytest.raises(rio.FeatureError, match=message) as caught:
         converted(pa.table({"c": column}), tmp_path)
-    assert "column 'c'" in str(caught.value) and not os.listdir(tmp_path)
+    assert "column 'c'" in str(caught.value)
+    assert not os.listdir(tmp_path)
     options = {"types" if isinstance(fix, str) else "features": {"c": fix}}
     assert converted(pa.table({"c": column}), tmp_path, **options)[-1] == {"c": last}
 

@@ -245,7 +245,8 @@ def test_records_to_any_format_resharded_and_shuffled(numbered, tmp_path, kind):
         numbered([9, 14], kind), tmp_path / "%d", shuffle=True, records_per_shard=10, **KINDS[kind]
     )
     shuffled = ids(rio.RecordDataset(paths, ID))
-    assert len(paths) == 3 and shuffled != sorted(shuffled) == list(range(23))
+    assert len(paths) == 3
+    assert shuffled != sorted(shuffled) == list(range(23))
     assert ids(rio.RecordDataset(rio.convert_records(paths, tmp_path / "back"), ID)) == shuffled
     with pytest.raises(rio.RecordError, match="both the source and the output"):
         rio.convert_records(paths, tmp_path / "%d", overwrite=True)

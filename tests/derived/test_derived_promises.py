@@ -88,7 +88,8 @@ def test_a_mix_uses_each_source_up_and_resumes(tmp_path, samples, kind):
     seen = values(islice(first, 5))
     second.load_state_dict(first.state_dict())
     counts = Counter(seen + values(second))
-    assert len(counts) == 256 and set(counts.values()) == {20}
+    assert len(counts) == 256
+    assert set(counts.values()) == {20}
 
 
 @pytest.mark.parametrize("samples", SAMPLES)
@@ -111,7 +112,9 @@ def test_damage_raises_or_is_counted(tmp_path, samples):
         derived(source, samples)
     stream = derived(source, samples, on_error="skip")
     seen = values(rio.RecordLoader(stream, 4))
-    assert stream.skipped == 1 and len(seen) == len(set(seen)) >= 64 and min(seen) > 16
+    assert stream.skipped == 1
+    assert len(seen) == len(set(seen)) >= 64
+    assert min(seen) > 16
 
 
 def test_tables_are_built_once_and_again_when_stale_or_damaged(tmp_path, bytes_read):
@@ -119,7 +122,8 @@ def test_tables_are_built_once_and_again_when_stale_or_damaged(tmp_path, bytes_r
     steps = derived(source, "steps", index_dir=cache)
     table, part = sorted(cache.glob("*.riofeature"), key=lambda path: len(path.name))
     built = table.stat().st_ino
-    assert len(derived(source, "steps", index_dir=cache)) == len(steps) == 120_000 and table.stat().st_ino == built
+    assert len(derived(source, "steps", index_dir=cache)) == len(steps) == 120_000
+    assert table.stat().st_ino == built
     for path in (table, part):
         flip(path, path.stat().st_size // 2)
     assert derived(source, "steps", index_dir=cache).column("x").tolist() == list(range(1, 120_001))

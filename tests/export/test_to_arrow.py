@@ -129,7 +129,8 @@ def test_damage_raises_or_is_logged_and_left_out(tmp_path, caplog):
     with pytest.raises(rio.CorruptRecordError, match="record 2"):
         rows_of(rio.RecordDataset(tmp_path / "a", ID))
     stream = rio.IterableRecordDataset(tmp_path / "a", ID, on_error="skip")
-    assert [row["id"] for row in rows_of(stream)] == [0, 1, 3, 4] and "record 2" in caplog.text
+    assert [row["id"] for row in rows_of(stream)] == [0, 1, 3, 4]
+    assert "record 2" in caplog.text
 
 
 def test_what_is_no_table_is_refused(tmp_path):

@@ -42,7 +42,8 @@ def test_class_numbers_survive_every_kind_of_png(tmp_path):
     files = [encode_image(image, "PNG") for image, _ in cases]
     *masks, small = (sample["x"] for sample in read(tmp_path, [{"x": x} for x in [*files, two_bit_png()]], rio.Mask()))
     for mask, (_, expected) in zip(masks, cases, strict=True):
-        assert type(mask) is tv_tensors.Mask and np.array_equal(mask, expected)
+        assert type(mask) is tv_tensors.Mask
+        assert np.array_equal(mask, expected)
     assert small.tolist() == [[0, 1, 2, 3]]
     with pytest.raises(rio.FeatureError, match=r"record 0.*colour image"):
         read(tmp_path, [{"x": encode_image(palette.convert("RGB"), "PNG")}], rio.Mask())[0]
@@ -52,7 +53,8 @@ def test_a_joint_transform_keeps_the_classes(tmp_path):
     joint = v2.Compose([v2.RandomResizedCrop(97, (0.9, 1)), v2.RandomRotation(10)])
     dataset = read(tmp_path, [{"x": encode_image(CLASSES * 50, "PNG")}] * 2, rio.Mask(), transform=joint)
     [batch] = DataLoader(dataset, 2)
-    assert type(batch["x"]) is tv_tensors.Mask and batch["x"].shape == (2, 97, 97)
+    assert type(batch["x"]) is tv_tensors.Mask
+    assert batch["x"].shape == (2, 97, 97)
     assert batch["x"].unique().tolist() == [0, 50, 100, 150]
 
 
@@ -83,9 +85,12 @@ def test_images_with_no_objects_and_batches_as_lists(tmp_path, workers):
     write(tmp_path / "1", [{"image": JPEG, "boxes": [], "masks": []}, one, one], features=features)
     stream = rio.IterableRecordDataset(tmp_path, features, transform=v2.Resize((20, 30)))
     empty, full = rio.RecordLoader(stream, 2, num_workers=workers)
-    assert [boxes.shape for boxes in empty["boxes"]] == [(0, 4)] * 2 and empty["masks"][0].shape == (0, 20, 30)
-    assert type(full["boxes"]) is type(full["masks"]) is list and type(full["masks"][0]) is tv_tensors.Mask
-    assert full["boxes"][0].canvas_size == (20, 30) and full["boxes"][0].tolist() == [[0.5, 1, 1.5, 2]]
+    assert [boxes.shape for boxes in empty["boxes"]] == [(0, 4)] * 2
+    assert empty["masks"][0].shape == (0, 20, 30)
+    assert type(full["boxes"]) is type(full["masks"]) is list
+    assert type(full["masks"][0]) is tv_tensors.Mask
+    assert full["boxes"][0].canvas_size == (20, 30)
+    assert full["boxes"][0].tolist() == [[0.5, 1, 1.5, 2]]
 
 
 def test_boxes_on_raw_pixels(tmp_path):

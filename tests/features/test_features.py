@@ -103,7 +103,9 @@ def test_variable_lengths_collate(read, workers):
         "across": rio.Float((4, None), key="boxes"),
     }
     batch = batch_of(read(records, features), num_workers=workers)
-    assert type(batch) is dict and type(batch["boxes"]) is rio.Padded and type(batch["bags"]) is rio.Ragged
+    assert type(batch) is dict
+    assert type(batch["boxes"]) is rio.Padded
+    assert type(batch["bags"]) is rio.Ragged
     assert batch["boxes"].values[:, :, 0].tolist() == [[-1, -1, -1], [1, -1, -1], [3, 3, 3]]
     assert batch["boxes"].lengths.tolist() == [0, 1, 3]
     assert [part.tolist() for part in batch["cut"]] == [[[0, 0], [0, 0], [0, 1]], [0, 1, 2]]
@@ -140,7 +142,8 @@ def test_tensors_are_writable_and_own_their_memory(read):
     for name, tensor in first.items():
         tensor.zero_()
         assert tensor.untyped_storage().nbytes() == tensor.nbytes
-        assert second[name].all() and dataset[0][name].all()
+        assert second[name].all()
+        assert dataset[0][name].all()
 
 
 def test_batched_samples_act_as_real_dicts(read):

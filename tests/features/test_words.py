@@ -30,7 +30,8 @@ def test_stacks_defaults_and_ragged_batches(tmp_path):
         "texts": rio.Text(key=["c", "b"], default="none"),
     }
     batch = rio.RecordLoader(rio.IterableRecordDataset(path, features), 2).peek()
-    assert batch["stack"].tolist() == [[0, 1, 2], [1, 3, 0]] and batch["number"][1] == -1
+    assert batch["stack"].tolist() == [[0, 1, 2], [1, 3, 0]]
+    assert batch["number"][1] == -1
     assert (batch["list"].values.tolist(), batch["list"].offsets.tolist()) == ([1, 4, 0], [0, 2, 3])
     assert batch["texts"] == [["z", "y"], ["x", "none"]]
     [alone] = rio.RecordLoader(rio.IterableRecordDataset(path, {"stack": features["stack"]}), 40)

@@ -149,7 +149,8 @@ def test_ranks_share_an_epoch_and_resume_it(needs_c, tmp_path, order, others):
         seen += ids(batch for _, batch in zip(range(3), first, strict=False))
     second = loader()
     second.load_state_dict(through_json(first.state_dict()))
-    assert len(seen) == 48 and seen != sorted(seen)
+    assert len(seen) == 48
+    assert seen != sorted(seen)
     assert sorted(seen + ids(second)) == list(range(200))
     dataset = rio.RecordDataset(tmp_path, ID)
     assert dataset.select([150, 3, 3, 110]).column("id").tolist() == [150, 3, 3, 110]
@@ -287,7 +288,8 @@ def test_chunks_that_pass_their_hashes_must_still_add_up(tmp_path, codec):
     (tmp_path / "a").write_bytes(finished(*chunks_and_footer(groups, codec, chunks)))
     payloads = read_payloads(ShardSet.open(tmp_path / "a"), np.arange(8))
     assert payloads.spans.strings() == groups[0] + [b""] * 4 + groups[0]
-    assert "do not fill" in payloads.damage[2] and "not the one" in payloads.damage[5]
+    assert "do not fill" in payloads.damage[2]
+    assert "not the one" in payloads.damage[5]
 
 
 def test_what_is_not_read_or_written_is_named(needs_c, tmp_path):

@@ -76,7 +76,8 @@ def _whole_file(content, verify):
     firsts = np.flatnonzero(layout.chunks[:-1, 1] >> array_record_format.ROW_SHIFT == 0)
     edges = np.append(firsts, len(layout.offsets) - 1)[:6]
     offsets = layout.chunks[edges, 0]
-    assert (np.diff(layout.chunks[:, 0]) >= 0).all() and layout.chunks[-1, 0] <= len(content)
+    assert (np.diff(layout.chunks[:, 0]) >= 0).all()
+    assert layout.chunks[-1, 0] <= len(content)
     chunks = Chunks(offsets[:-1], np.diff(edges), np.diff(layout.offsets[edges]))
     if len(firsts):
         _records(Spans(content[: offsets[-1]], offsets[:-1], np.diff(offsets)), chunks, verify, True)
@@ -106,7 +107,8 @@ def snappy(data):
         identify(source, "tfrecord", "snappy")
         layout = tfrecord.scan(source, "snappy", Scan())
         decoded = read(PackedStream(source, layout.pieces))
-        assert len(decoded) == layout.offsets[-1] and (np.diff(layout.offsets) >= 0).all()
+        assert len(decoded) == layout.offsets[-1]
+        assert (np.diff(layout.offsets) >= 0).all()
         assert stream is None or decoded == stream
         for start, stop in zip(layout.offsets[:20].tolist(), layout.offsets[1:20].tolist(), strict=False):
             with contextlib.suppress(BadFrameError):

@@ -40,7 +40,8 @@ def assert_distributed_alike(ours, theirs):
 def assert_counted_alike(ours, theirs):
     ours, theirs = Counter(ours), Counter(theirs)
     table = [[ours[outcome], theirs[outcome]] for outcome in ours | theirs]
-    assert len(table) > 1 and chi2_contingency(table).pvalue > LEAST_P
+    assert len(table) > 1
+    assert chi2_contingency(table).pvalue > LEAST_P
 
 
 def values_of(transform, code, size=SIZE, output="tensor"):

@@ -133,7 +133,8 @@ def test_our_entropy_decoder_and_vector_code_change_no_pixel(needs_fast_jpeg, si
     assert _native.jpeg.entropy_decodes() == before
     fast = decode_natively(images, v2.RandomResizedCrop(size), portable=False)
     baseline = sum("progressive" not in PIL.Image.open(io.BytesIO(data)).info for data in images)
-    assert _native.jpeg.PASSED_SELF_CHECK and _native.jpeg.entropy_decodes() == before + baseline
+    assert _native.jpeg.PASSED_SELF_CHECK
+    assert _native.jpeg.entropy_decodes() == before + baseline
     assert np.array_equal(fast, plain)
 
 

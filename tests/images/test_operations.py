@@ -214,7 +214,8 @@ def test_erasing_with_noise_is_standard_normal(erasing, by_pixel):
     results = fused_results(transform, small_photo(0, (40, 40)), "tensor", 300)
     for ours, [(code, _, box)] in zip(results, drawn_steps(transform, (40, 40), 300), strict=True):
         patch = v2.functional.crop(ours, *map(int, box[:4])).flatten(1)
-        assert code == Code.ERASE and (patch.std(dim=1) > 0.1).tolist() == [by_pixel] * 3
+        assert code == Code.ERASE
+        assert (patch.std(dim=1) > 0.1).tolist() == [by_pixel] * 3
         noise.append(patch if by_pixel else patch[:, :1])
     noise = torch.cat(noise, dim=1)
     assert kstest(noise.flatten(), "norm").pvalue > 0.001

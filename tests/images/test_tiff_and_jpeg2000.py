@@ -51,7 +51,8 @@ def test_a_tiff_gives_its_stored_numbers_unrotated(tmp_path, form):
     pixels = np.random.default_rng(0).integers(-(2**20), 2**20, (5, 7, int(channels or 1))).astype(dtype)
     files = [tiff(pixels, order, deflate) for order in "<>" for deflate in (False, True)]
     for found in as_stored(tmp_path, files):
-        assert found.dtype == pixels.dtype and np.array_equal(found, pixels)
+        assert found.dtype == pixels.dtype
+        assert np.array_equal(found, pixels)
 
 
 def with_depth_code(code):

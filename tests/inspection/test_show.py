@@ -37,7 +37,8 @@ def test_every_way_to_give_samples_draws_the_same(annotated):
     tuples = rio.IterableRecordDataset(annotated, FEATURES, as_tuple=list(FEATURES))
     expected, sample = picture(stream), next(iter(tuples))
     assert np.allclose(outlined(expected), [10, 20, 70, 50], atol=1.5)
-    assert len({tuple(expected[70, x]) for x in (10, 30, 60)}) == 3 and tuple(expected[70, 60]) == (100, 100, 100)
+    assert len({tuple(expected[70, x]) for x in (10, 30, 60)}) == 3
+    assert tuple(expected[70, 60]) == (100, 100, 100)
     as_detectors_take_them = (sample[0], dict(zip(list(FEATURES)[1:], sample[1:], strict=True)))
     for data in (
         annotated,
@@ -73,4 +74,5 @@ def test_a_loader_keeps_its_position(annotated):
     loader = rio.RecordLoader(rio.IterableRecordDataset(annotated, FEATURES, shuffle=True), 2)
     before = loader.state_dict()
     rio.show(loader)
-    assert loader.state_dict() == before and len(list(loader)) == 2
+    assert loader.state_dict() == before
+    assert len(list(loader)) == 2

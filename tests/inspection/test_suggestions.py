@@ -75,7 +75,8 @@ def test_every_shared_file(path):
     stream = rio.IterableRecordDataset(source, features)
     assert len(list(rio.RecordLoader(stream, 64))) == -(-stream.num_records // 64)
     if not isinstance(features, dict):
-        assert not facts.get("features") and (facts or "ranking" in str(path) or not stream.num_records)
+        assert not facts.get("features")
+        assert facts or "ranking" in str(path) or not stream.num_records
         assert not facts or payload_digest(stream) == facts["payloads"]
         return
     assert set(features) == set(facts.get("features", features))
@@ -135,7 +136,8 @@ def test_a_stored_shape_shows_the_width_of_an_item(tmp_path, array):
         path = write(tmp_path / str(number), [{"image/raw": array.tobytes(), **sizes}])
         text, features = printed(path)
         found = rio.RecordDataset(path, features)[0]["image/raw"].numpy()
-        assert found.dtype == array.dtype and np.array_equal(found, array)
+        assert found.dtype == array.dtype
+        assert np.array_equal(found, array)
         assert "# a guess" in text
 
 

@@ -43,7 +43,8 @@ def test_each_record_once_through_any_changes_of_world_size(seed):
             assert [slots_of(order, 3, history, Placement(rank, world)) for rank in range(world)] == [
                 slots[taken:] for slots in ranks
             ]
-        assert len(set(seen)) == len(seen) and set(seen) <= set(range(order.size))
+        assert len(set(seen)) == len(seen)
+        assert set(seen) <= set(range(order.size))
         assert order.size - len(seen) < (world if order.remainder == "drop" else 1)
 
 
@@ -54,7 +55,8 @@ def test_permute_is_a_permutation(size):
 
 def test_small_shuffles_are_uniform():
     counts = collections.Counter(tuple(permute(np.arange(4), 4, key).tolist()) for key in range(4800))
-    assert len(counts) == 24 and 150 < min(counts.values()) <= max(counts.values()) < 250
+    assert len(counts) == 24
+    assert 150 < min(counts.values()) <= max(counts.values()) < 250
 
 
 def test_large_shuffles_leave_no_pattern():

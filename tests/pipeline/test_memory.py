@@ -64,7 +64,8 @@ def test_memory_follows_real_bytes(tmp_path, case, loader):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert count == len(batches) and peak < 3 * WINDOW
+    assert count == len(batches)
+    assert peak < 3 * WINDOW
 
 
 def test_few_batches_are_decoded_ahead_when_they_turn_out_large(tmp_path, monkeypatch):
@@ -76,7 +77,8 @@ def test_few_batches_are_decoded_ahead_when_they_turn_out_large(tmp_path, monkey
             write(tmp_path / str(most), [{"image": image}] * 40), {"image": rio.Image()}, shuffle_window=window
         )
         ahead.clear()
-        assert sum(1 for _ in rio.RecordLoader(stream, 2, num_threads=4)) == 20 and max(ahead) == most
+        assert sum(1 for _ in rio.RecordLoader(stream, 2, num_threads=4)) == 20
+        assert max(ahead) == most
 
 
 def test_the_sources_of_a_mix_share_one_budget(tmp_path, monkeypatch):

@@ -74,9 +74,11 @@ def test_every_kind_of_batch_moves_and_keeps_its_type(numbered, device):
     [batch] = rio.RecordLoader(rio.IterableRecordDataset(numbered([4]), ID), 4, batch_transform=build, device=device)
     packed, text, own, padded = batch.parts.values()
     kinds = [Nested, collections.OrderedDict, PackedSequence, BatchEncoding, rio.Padded]
-    assert list(map(type, (batch, batch.parts, packed, text, padded))) == kinds and batch.name == "kept"
+    assert list(map(type, (batch, batch.parts, packed, text, padded))) == kinds
+    assert batch.name == "kept"
     assert {tensor.device.type for tensor in (packed.data, text["ids"], own.tensor, *padded)} == {device}
-    assert packed.batch_sizes.is_cpu and own.thread is threading.current_thread()
+    assert packed.batch_sizes.is_cpu
+    assert own.thread is threading.current_thread()
 
 
 def test_only_plain_tensors_take_the_side_stream_which_all_loaders_share(numbered, copies):

@@ -59,7 +59,8 @@ def test_lightning_ddp_killed_and_resumed_ends_with_the_same_weights(tmp_path):
     assert first.stdout.count(figure) == 1
     before = take_seen(killed, 1, slice(18))  # the checkpoint is from step 18
     assert figure in torchrun(2, JOBS / "interrupted.py", "lightning", killed, 0).stdout
-    assert len(before) == 32 and sorted(before + take_seen(killed, 1)) == list(range(108))
+    assert len(before) == 32
+    assert sorted(before + take_seen(killed, 1)) == list(range(108))
     assert (killed / "weights.json").read_text() == (straight / "weights.json").read_text()
 
 
@@ -67,7 +68,8 @@ def test_lightning_on_a_mix_of_tfds_folders_resumes_bit_for_bit(tmp_path):
     for name, numbers in (("a", range(30)), ("b", range(30, 37))):
         make_folder(tmp_path / name, {"id": tensor("int64", [])}, {"train": [[{"id": number} for number in numbers]]})
     assert torchrun(2, JOBS / "lightning_mix.py", tmp_path, "first", check=False).returncode != 0
-    assert (tmp_path / "killed/latest.ckpt").exists() and not (tmp_path / "killed.json").exists()
+    assert (tmp_path / "killed/latest.ckpt").exists()
+    assert not (tmp_path / "killed.json").exists()
     torchrun(2, JOBS / "lightning_mix.py", tmp_path, "second")
     assert (tmp_path / "killed.json").read_text() == (tmp_path / "straight.json").read_text()
     for rank in (0, 1):

@@ -27,7 +27,9 @@ def test_tuples_under_every_loader(photos):
     options = {"as_tuple": ("image", "words", "label"), "transform": v2.CenterCrop(16)}
     stream = rio.IterableRecordDataset(photos, PHOTO, batch_size=4, **options)
     dataset = rio.RecordDataset(photos, PHOTO, **options)
-    assert "fused: CenterCrop" in repr(stream) and isinstance(dataset[1], tuple) and dataset[1][2] == 1
+    assert "fused: CenterCrop" in repr(stream)
+    assert isinstance(dataset[1], tuple)
+    assert dataset[1][2] == 1
     for loader in (
         rio.RecordLoader(stream, 4),
         rio.RecordLoader(stream, 4, num_workers=1),
@@ -39,8 +41,10 @@ def test_tuples_under_every_loader(photos):
     ):
         first, _ = loader
         images, words, labels = first
-        assert type(first) is tuple and images.shape == (4, 3, 16, 16)
-        assert labels.tolist() == [0, 1, 2, 3] and words.lengths.tolist() == [1, 2, 3, 4]
+        assert type(first) is tuple
+        assert images.shape == (4, 3, 16, 16)
+        assert labels.tolist() == [0, 1, 2, 3]
+        assert words.lengths.tolist() == [1, 2, 3, 4]
     assert len(rio.RecordLoader(stream, 3).sampler) == 8
 
 
@@ -151,7 +155,8 @@ def test_select_refuses_flags_that_are_integers(numbered, kind):
         dataset.select(flags)
     assert ids(dataset.select(np.asarray(flags) == 1)) == [1, 2]
     assert ids(dataset.select(slice(2)).select(flags)) == [0, 1, 1, 0]
-    assert len(dataset.select([0, 1, 2, 0])) == 4 and len(dataset.select([0, 1])) == 2
+    assert len(dataset.select([0, 1, 2, 0])) == 4
+    assert len(dataset.select([0, 1])) == 2
 
 
 def test_reprs(photos):
@@ -178,7 +183,8 @@ def test_several_columns_in_one_pass(photos, bytes_read):
     dataset = rio.RecordDataset(compressed, PHOTO).select([3, 1])
     bytes_read.clear()
     columns = dataset.column(["label", "words"])
-    assert columns["label"].tolist() == [3, 1] and [len(words) for words in columns["words"]] == [4, 2]
+    assert columns["label"].tolist() == [3, 1]
+    assert [len(words) for words in columns["words"]] == [4, 2]
     assert sum(bytes_read) == for_one > 0
 
 

@@ -64,7 +64,8 @@ def test_three_epochs_straight_equal_some_and_a_resume(numbered, tmp_path, worke
         return RecordDataModule(source, source, features=ID, batch_size=4, num_workers=workers)
 
     straight = fit(data(), tmp_path, saving=saving, max_epochs=3)
-    assert len(straight) == 18 and straight[:6] != straight[6:12] != straight[12:]
+    assert len(straight) == 18
+    assert straight[:6] != straight[6:12] != straight[12:]
     assert fit(data(), tmp_path, f"step={step}.ckpt", max_epochs=3) == straight[step:]
 
 
@@ -167,7 +168,8 @@ def test_stateful_dataloader_resumes_without_replaying(numbered, tmp_path, worke
     seen = ids(islice(batches, steps))
     second.load_state_dict(first.state_dict())
     rest = ids(batches)
-    assert ids(second) == rest and sorted(seen + rest) == list(range(23))
+    assert ids(second) == rest
+    assert sorted(seen + rest) == list(range(23))
     assert sorted(int(file.name) for file in tmp_path.iterdir()) == sorted(rest)
     assert sorted(ids(second)) == list(range(23))
     if workers:
@@ -185,7 +187,9 @@ def test_splits_may_be_streams_functions_or_dicts(numbered, tmp_path):
 
     options = {"max_steps": 9, "val_check_interval": 100}
     straight = fit(data(), tmp_path, saving={"every_n_train_steps": 4}, **options)
-    assert len(straight) == 9 and max(map(max, straight)) <= 0 and stream.transform is None
+    assert len(straight) == 9
+    assert max(map(max, straight)) <= 0
+    assert stream.transform is None
     assert fit(data(), tmp_path, "step=4.ckpt", **options) == straight[4:]
     assert {name: sorted(valid_ids(loader)) for name, loader in data().val_dataloader().items()} == {
         "a": [20, 21],
@@ -218,7 +222,8 @@ def test_overfit_batches_keeps_its_batches(numbered, tmp_path, kind):
     model = Recorder(estimates_steps=False)
     model.validation_step = None
     lightning.Trainer(max_epochs=3, overfit_batches=2, enable_checkpointing=False, **QUIET).fit(model, data)
-    assert model.trained == model.trained[:2] * 3 and model.trained[0] != model.trained[1]
+    assert model.trained == model.trained[:2] * 3
+    assert model.trained[0] != model.trained[1]
 
 
 def test_valid_survives_a_new_sample_and_can_be_in_a_tuple(numbered):

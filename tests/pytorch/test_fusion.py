@@ -88,7 +88,8 @@ def test_a_recipes_results_cannot_be_told_from_unfused_ones(photos, name):
 
     output, transform = RECIPES[name]
     fused, plain = (stream_of(photos, transform, output, fuse) for fuse in (True, False))
-    assert is_wholly_fused(fused) and "fused:" not in repr(plain)
+    assert is_wholly_fused(fused)
+    assert "fused:" not in repr(plain)
     for ours, theirs in zip(
         *(views_in(rio.RecordLoader(stream, 600).peek()) for stream in (fused, plain)), strict=True
     ):
@@ -162,7 +163,8 @@ def test_conversions_give_exactly_the_originals_type_and_values(tmp_path, mode, 
     fused, plain = (rio.RecordDataset(path, {"image": spec}, transform={"image": v1.Compose(make())}) for spec in specs)
     assert is_wholly_fused(fused)
     for ours, theirs in ((fused[number]["image"], plain[number]["image"]) for number in range(2)):
-        assert type(ours) is type(theirs) and as_tensor(ours).dtype == as_tensor(theirs).dtype
+        assert type(ours) is type(theirs)
+        assert as_tensor(ours).dtype == as_tensor(theirs).dtype
         assert torch.equal(as_tensor(ours), as_tensor(theirs))
 
 
@@ -175,7 +177,9 @@ def test_timms_evaluation_recipes(tmp_path, options):
     dataset = dataset_of(tmp_path, [encode_image(PHOTOS[1], "PNG")], rio.Image(output="pil"), transform)
     ours, theirs = dataset[0]["image"], transform(PIL.Image.fromarray(PHOTOS[1]))
     levels = 255 * STD[0] if ours.is_floating_point() else 1
-    assert is_wholly_fused(dataset) and ours.dtype == theirs.dtype and psnr(ours * levels, theirs * levels) > 45
+    assert is_wholly_fused(dataset)
+    assert ours.dtype == theirs.dtype
+    assert psnr(ours * levels, theirs * levels) > 45
 
 
 @pytest.mark.parametrize("has_libjpeg", [True, False])
@@ -190,7 +194,8 @@ def test_every_kind_of_image_gets_the_native_operations(tmp_path, monkeypatch, h
     [theirs] = DataLoader(dataset_of(tmp_path, images, rio.Image(fuse=False), steps), 20)
     fused = dataset_of(tmp_path, images, transform=steps)
     [ours] = DataLoader(fused, 20)
-    assert is_wholly_fused(fused) and min(map(psnr, ours["image"] * 255, theirs["image"] * 255)) > 45
+    assert is_wholly_fused(fused)
+    assert min(map(psnr, ours["image"] * 255, theirs["image"] * 255)) > 45
 
 
 @pytest.mark.parametrize("shape", [(3, 40, 50), (1, 40, 50), (40, 50), (3, "rows", "columns")])
@@ -200,8 +205,10 @@ def test_raw_pixels_get_the_native_operations(tmp_path, shape):
     steps = v2.Compose([v2.ToImage(), v2.Resize(30), v2.Pad(2), v2.RandomInvert(1), v2.ToDtype(torch.float32)])
     dataset = rio.RecordDataset(path, {"x": rio.Raw("uint8", shape)}, transform={"x": steps})
     [batch] = DataLoader(dataset, 3)
-    assert is_wholly_fused(dataset) and type(dataset[0]["x"]) is tv_tensors.Image
-    assert batch["x"].shape[1:] == steps(pixels).shape and psnr(batch["x"], steps(pixels)) > 45
+    assert is_wholly_fused(dataset)
+    assert type(dataset[0]["x"]) is tv_tensors.Image
+    assert batch["x"].shape[1:] == steps(pixels).shape
+    assert psnr(batch["x"], steps(pixels)) > 45
 
 
 class MyResize(v2.Resize):
@@ -247,7 +254,8 @@ def overridden():
 def test_what_is_not_reproduced_ends_the_fused_part_and_runs_as_written(tmp_path, steps, reason):
     transform = v2.Compose([v2.CenterCrop(30), *steps, v2.RandomHorizontalFlip(1)])
     dataset = dataset_of(tmp_path, [encode_image(PHOTOS[1], "PNG")], transform=transform)
-    assert "transform of 'image': fused: CenterCrop" in repr(dataset) and reason in repr(dataset)
+    assert "transform of 'image': fused: CenterCrop" in repr(dataset)
+    assert reason in repr(dataset)
     assert torch.equal(dataset[0]["image"], transform(tv_tensors.Image(as_tensor(PIL.Image.fromarray(PHOTOS[1])))))
 
 
@@ -284,7 +292,8 @@ def test_a_damaged_image_is_replaced(tmp_path, name):
     [batch] = rio.RecordLoader(stream_of(path, transform, output, on_error="skip"), 4)
     assert set(batch["label"].tolist()) == {0, 3}
     expected = by_label(rio.RecordLoader(stream_of(path, transform, output).select([0, 3]), 2))
-    assert by_label([batch]) == expected and len(views_in(batch)[0]) == 4
+    assert by_label([batch]) == expected
+    assert len(views_in(batch)[0]) == 4
 
 
 def test_a_v2_transform_of_the_whole_sample_fuses_where_it_touches_only_the_image(photos):
@@ -315,8 +324,10 @@ def test_views_share_what_comes_before_them_and_draw_apart_after(photos, fuse):
     )
     stream = stream_of(photos, v2.Compose([v2.RandomResizedCrop(16), views, v2.ToDtype(torch.float32)]), fuse=fuse)
     same, also_same, one, other = rio.RecordLoader(stream, 6).peek()["image"]
-    assert same.shape == (6, 3, 16, 16) and same.dtype == torch.float32
-    assert torch.equal(same, also_same) and not any(map(torch.equal, one, other))
+    assert same.shape == (6, 3, 16, 16)
+    assert same.dtype == torch.float32
+    assert torch.equal(same, also_same)
+    assert not any(map(torch.equal, one, other))
     assert isinstance(next(iter(stream))["image"], list)
     assert ("view 2, 3: fused: ColorJitter" in repr(stream)) == fuse
 

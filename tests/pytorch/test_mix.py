@@ -26,9 +26,11 @@ def test_a_mix_has_its_stated_length_and_weights(make_mix):
     mixed = make_mix()
     seen = ids(mixed)
     large, small = [number for number in seen if number < 1000], [number for number in seen if number >= 1000]
-    assert len(mixed) == len(seen) == 100 and len(small) == 20
+    assert len(mixed) == len(seen) == 100
+    assert len(small) == 20
     assert len(set(large)) == 80
-    assert sorted(small[:7]) == sorted(small[7:14]) == list(range(1000, 1007)) and small[:7] != small[7:14]
+    assert sorted(small[:7]) == sorted(small[7:14]) == list(range(1000, 1007))
+    assert small[:7] != small[7:14]
 
 
 def test_a_mix_is_reproducible_under_any_loader(make_mix):
@@ -119,7 +121,8 @@ def test_each_row_of_a_mixed_batch_is_one_record(tmp_path, kinds, names):
         if "pair" in names:
             assert batch["pair"].tolist() == [[number if number % 7 else -1] * 2 for number in numbers]
         else:
-            assert batch["text"] == list(map(str, numbers)) and batch["half"].tolist() == numbers
+            assert batch["text"] == list(map(str, numbers))
+            assert batch["half"].tolist() == numbers
             assert batch["list"].values.sum(1).tolist() == [number * (number % 4) for number in numbers]
 
 

@@ -78,14 +78,17 @@ def test_several_features_of_any_kind(tmp_path):
     stream = rio.IterableRecordDataset(write(tmp_path / "a", records, features=features), features)
     rows = rio.pack(stream, list(features), 4, eos={"ids": 9, "weight": 0.25, "trained": True})
     batch = epoch_of(pickle.loads(pickle.dumps(rows)))
-    assert batch["ids"].tolist() == [[1, 2, 3, 9], [9, 4, 9, 0]] and batch["ids"].dtype == torch.uint16
-    assert batch["weight"][1].tolist() == [0.25, 2, 0.25, 0] and batch["trained"][1].tolist() == [
+    assert batch["ids"].tolist() == [[1, 2, 3, 9], [9, 4, 9, 0]]
+    assert batch["ids"].dtype == torch.uint16
+    assert batch["weight"][1].tolist() == [0.25, 2, 0.25, 0]
+    assert batch["trained"][1].tolist() == [
         True,
         False,
         True,
         False,
     ]
-    assert stream.lengths("ids").tolist() == [3, 0, 1] and rows.column("segment_ids")[1].tolist() == [1, 2, 2, 0]
+    assert stream.lengths("ids").tolist() == [3, 0, 1]
+    assert rows.column("segment_ids")[1].tolist() == [1, 2, 2, 0]
     with pytest.raises(ValueError, match="does not fit the bool"):
         rio.pack(stream, list(features), 4, eos=dict.fromkeys(features, 9))
     for argument in ("eos", "pad_value"):

@@ -39,7 +39,8 @@ def test_peek_gives_the_next_first_batch_and_moves_nothing(numbered, kind, worke
         assert loader.state_dict() == state
         batches = list(loader)
         assert ids(batches) == ids(twin)
-        assert ids([looked]) == ids(batches[:1]) and looked["noise"] == batches[0]["noise"]
+        assert ids([looked]) == ids(batches[:1])
+        assert looked["noise"] == batches[0]["noise"]
 
     assert_peek_is_first()
     batches = iter(loader)
@@ -58,7 +59,8 @@ def test_peek_past_a_finished_epoch_and_at_nothing(numbered):
     assert len(list(islice(loader, 2))) == 2
     loader.load_state_dict(loader.state_dict())
     looked = ids([loader.peek()])
-    assert list(loader) == [] and ids(loader)[:5] == looked
+    assert list(loader) == []
+    assert ids(loader)[:5] == looked
     with pytest.raises(ValueError, match="no batch"):
         loader_of(numbered([3]), {"drop_last": True}).peek()
 
@@ -78,7 +80,8 @@ def test_any_ranks_state_restores_all_after_a_whole_batch_was_left_out(tmp_path,
 
     before, after = loaders(2), loaders(new_world)
     batches = [batch for loader in before for batch in islice(loader, 3)]
-    assert batches[0].keys() == batches[1].keys() and [len(values) for values in batches[0].values()][-1] == 0
+    assert batches[0].keys() == batches[1].keys()
+    assert [len(values) for values in batches[0].values()][-1] == 0
     for loader in after:
         loader.load_state_dict(before[saver].state_dict())
         batches += loader
@@ -127,7 +130,8 @@ def test_stats_name_the_bottleneck_and_the_fix(numbered, monkeypatch, step_secon
 def test_stats_count_the_work_of_workers_and_of_slow_reads(numbered, monkeypatch):
     loader = loader_of(numbered([40]), {"num_workers": 1})
     list(loader)
-    assert loader.stats().samples == 40 and loader.stats().seconds["decode"] > 0
+    assert loader.stats().samples == 40
+    assert loader.stats().seconds["decode"] > 0
     fake, slow = FakeTime(), rio.RecordLoader(rio.IterableRecordDataset(numbered([9]), bytes), 3, num_threads=0)
     monkeypatch.setattr(time, "perf_counter", lambda: fake.now)
     monkeypatch.setattr(
@@ -144,7 +148,8 @@ def test_a_loop_that_waits_for_random_reads_is_told_of_block_order_once(numbered
     loader = rio.RecordLoader(rio.IterableRecordDataset(numbered([40]), bytes, shuffle=True), 1, num_threads=0)
     with pytest.warns(UserWarning, match='order="block"') as said:
         list(loader)
-    assert len(said) == 1 and 'order="block"' in str(loader.stats())
+    assert len(said) == 1
+    assert 'order="block"' in str(loader.stats())
 
 
 def decodes_counted(monkeypatch):

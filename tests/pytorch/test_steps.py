@@ -53,7 +53,8 @@ def test_windows_are_those_cut_from_whole_episodes(name):
                     expected = episode["steps"][min(max(at + offset, 0), length - 1)]
                     for part in key.split("/")[1:]:
                         expected = expected[part]
-                    assert np.array_equal(found, expected) and type(found) in (type(expected), torch.Tensor)
+                    assert np.array_equal(found, expected)
+                    assert type(found) in (type(expected), torch.Tensor)
                 assert sample[f"{key}_is_pad"].tolist() == [at < 1, False, at + 2 >= length]
     assert next(samples, None) is None
 
@@ -62,11 +63,15 @@ def test_whole_features_strides_select_and_column(clips):
     videos = rio.RecordDataset(clips, CLIPS)
     features = {"time": Step("time"), "next": Step("time", 1), "labels": Step("labels"), "title": Step("title")}
     steps = rio.steps(videos.select([2, 0]), features | {"record": rio.RecordNumber()}, stride=4)
-    assert steps.column("time").tolist() == [200, 204, 208, 0, 4] and videos.lengths("frames").tolist() == [5, 1, 12]
+    assert steps.column("time").tolist() == [200, 204, 208, 0, 4]
+    assert videos.lengths("frames").tolist() == [5, 1, 12]
     [batch] = DataLoader(steps.select(steps.column("time") % 8 == 4), 2)
-    assert batch["next"].tolist() == [205, 4] and batch["labels"].lengths.tolist() == [2, 0]
-    assert batch["title"] == ["v2", "v0"] and batch["record"].tolist() == [2, 0]
-    assert pickle.loads(pickle.dumps(steps))[1]["time"] == 204 and "5 steps" in repr(steps)
+    assert batch["next"].tolist() == [205, 4]
+    assert batch["labels"].lengths.tolist() == [2, 0]
+    assert batch["title"] == ["v2", "v0"]
+    assert batch["record"].tolist() == [2, 0]
+    assert pickle.loads(pickle.dumps(steps))[1]["time"] == 204
+    assert "5 steps" in repr(steps)
 
 
 @pytest.mark.parametrize("spec", [{}, {"fuse": False}, {"fuse": False, "output": "pil"}])
@@ -89,7 +94,9 @@ def test_several_draws_of_a_record_differ_and_are_even(clips):
     loader = rio.RecordLoader(steps, 5, num_threads=0)
     draws = [batch["time"].tolist() for _ in range(300) for batch in loader]
     counts = Counter(time for draw in draws for time in draw)
-    assert all(len(set(draw)) == 5 for draw in draws) and len(counts) == 12 and min(counts.values()) > 95
+    assert all(len(set(draw)) == 5 for draw in draws)
+    assert len(counts) == 12
+    assert min(counts.values()) > 95
 
 
 def test_a_tfds_video_and_ragged_steps(tmp_path):
@@ -164,7 +171,8 @@ def test_a_bad_frame_loses_only_the_steps_that_need_it(tmp_path):
     path = write(tmp_path / "a", [{"x": [encode_image(NOISE), b"\xff\xd8\xff bad", *[encode_image(NOISE)] * 2]}])
     videos = rio.IterableRecordDataset(path, {"x": rio.Image(shape=(None,))}, on_error="skip", remainder="exact")
     steps = rio.steps(videos, {"x": Step("x", [-1, 0])})
-    assert [sample["x_is_pad"].tolist() for sample in steps] == [[True, False], [False, False]] and steps.skipped == 2
+    assert [sample["x_is_pad"].tolist() for sample in steps] == [[True, False], [False, False]]
+    assert steps.skipped == 2
 
 
 def test_arguments_that_would_be_ignored_are_refused(clips):

@@ -69,7 +69,8 @@ def test_the_promises_hold_for_any_shards_ranks_and_workers(numbered, seed):
         return [loader_of(source, batch_size, threads, rank=rank, world_size=world, **options) for rank in range(world)]
 
     def assert_once(seen, world):
-        assert len(seen) == len(set(seen)) and total - len(seen) < (world if options["remainder"] == "drop" else 1)
+        assert len(seen) == len(set(seen))
+        assert total - len(seen) < (world if options["remainder"] == "drop" else 1)
 
     world, batch_size = rng.choice([1, 2, 5, 64]), rng.choice([1, 3, 8, 100])
     ranks = [list(loader) for loader in loaders(world, batch_size)]
@@ -115,7 +116,8 @@ def test_len_is_true(numbered, kind, drop_last, count):
 def test_each_pass_is_a_new_epoch_unless_one_is_set(numbered):
     loader = loader_of(numbered([40]))
     first, cut_short, third = ids(loader), ids(islice(loader, 2)), ids(loader)
-    assert len({tuple(first[:8]), tuple(cut_short), tuple(third[:8])}) == 3 and len(third) == 40
+    assert len({tuple(first[:8]), tuple(cut_short), tuple(third[:8])}) == 3
+    assert len(third) == 40
     for set_epoch in (loader.set_epoch, loader.sampler.set_epoch, loader.stream.set_epoch):
         batches = iter(loader)
         set_epoch(2)
@@ -137,7 +139,8 @@ def test_resuming_after_the_files_have_moved_with_other_workers(numbered, tmp_pa
     second = loader_of(shutil.copytree(source, tmp_path / "moved"), loader={"num_workers": 3})
     second.load_state_dict(state)
     second.set_epoch(5)
-    assert len(second) == 6 and len(json.dumps(state)) < 500
+    assert len(second) == 6
+    assert len(json.dumps(state)) < 500
     assert listed(second) == listed(batches)
     assert listed(second) == listed(first)
 
@@ -148,7 +151,8 @@ def test_a_state_after_the_last_batch_or_after_the_loop(numbered):
     batches = iter(loader)
     next(batches), next(batches)
     resumed.load_state_dict(loader.state_dict())
-    assert not list(resumed) and not list(batches)
+    assert not list(resumed)
+    assert not list(batches)
     resumed.load_state_dict(loader.state_dict())
     assert ids(resumed) == ids(loader) != []
 
@@ -201,7 +205,8 @@ def test_a_window_of_unusually_large_records_is_read_in_parts(numbered, monkeypa
     monkeypatch.setattr(
         "torchrec_io.records.reads.returnable", lambda size: windows.append(size) or np.empty(size, "u1")
     )
-    assert sorted(ids(loader)) == list(range(5040)) and 500_000 < max(windows) < 660_000
+    assert sorted(ids(loader)) == list(range(5040))
+    assert 500_000 < max(windows) < 660_000
 
 
 def test_block_order_reads_little_more_than_the_data_and_resumes_without_rereading(numbered, bytes_read):
@@ -283,7 +288,8 @@ def test_batch_transform_is_seeded_and_the_callers_random_state_is_kept(numbered
     next(batches)
     second.load_state_dict(first.state_dict())
     rest = torch.stack(list(batches))
-    assert torch.equal(rest, torch.stack(list(second))) and abs(rest[0, 0] % 1 - rest[1, 0] % 1) > 1e-4
+    assert torch.equal(rest, torch.stack(list(second)))
+    assert abs(rest[0, 0] % 1 - rest[1, 0] % 1) > 1e-4
     assert draws() == before
 
 
@@ -331,7 +337,9 @@ def test_reused_memory_never_shows_in_a_batch_that_is_kept(tmp_path, loader, wor
     for _ in range(2):
         kept = [(step, batch["wide"][-1], batch["ids"]) for step, batch in enumerate(batches) if step % 40 < 2]
         for step, row, (values, lengths) in kept:
-            assert (row == 10 * step + 9).all() and (values[-1] == lengths[-1]).all() and lengths[-1] == 10 * step + 9
+            assert (row == 10 * step + 9).all()
+            assert (values[-1] == lengths[-1]).all()
+            assert lengths[-1] == 10 * step + 9
         assert len(kept) == 8
 
 
@@ -371,13 +379,15 @@ def test_pinning_and_copying_to_cuda(numbered, workers):
     source = numbered([500])
     assert next(iter(loader_of(source, loader={"pin_memory": True, "num_workers": workers})))["id"].is_pinned()
     batches = list(loader_of(source, loader={"device": "cuda", "num_workers": workers}))
-    assert batches[0]["id"].is_cuda and listed(batches) == listed(loader_of(source))
+    assert batches[0]["id"].is_cuda
+    assert listed(batches) == listed(loader_of(source))
 
 
 def test_datasets_pickle_small(tmp_path):
     (tmp_path / "a").write_bytes(b"".join(id_frames(20_000)))
     dataset = rio.RecordDataset(tmp_path, ID)
-    assert dataset[5]["id"] == 5 and len(pickle.dumps(dataset)) < 4000
+    assert dataset[5]["id"] == 5
+    assert len(pickle.dumps(dataset)) < 4000
     assert pickle.loads(pickle.dumps(dataset))[-1]["id"] == 19_999
 
 
@@ -391,7 +401,8 @@ def test_no_shard_stays_open_across_a_fork(numbered, needs_c):
         )
 
     dataset = rio.RecordDataset(source, ID)
-    assert dataset[0]["id"] == 0 and open_shards(None) == 1
+    assert dataset[0]["id"] == 0
+    assert open_shards(None) == 1
     assert list(DataLoader([0], collate_fn=open_shards, num_workers=1, multiprocessing_context="fork")) == [0]
 
 

@@ -144,7 +144,8 @@ def test_forked_ranks_do_not_share_an_epoch(numbered, had_workers):
     child = fork.Process(target=rank)
     child.start()
     child.join()
-    assert child.exitcode == 0 and ids(rio.RecordLoader(stream, 4)) == first
+    assert child.exitcode == 0
+    assert ids(rio.RecordLoader(stream, 4)) == first
 
 
 class Wrapper(IterableDataset):

@@ -125,7 +125,8 @@ def test_skipping_loses_only_the_damaged_record(ten, caplog, offset):
         batches = list(rio.RecordLoader(stream, 4))
     assert [len(batch["id"]) for batch in batches] == [4, 4, 2]
     assert sorted(valid_ids(batches)) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
-    assert stream.skipped == 1 and "record 3" in caplog.text
+    assert stream.skipped == 1
+    assert "record 3" in caplog.text
     stream.set_epoch(0)
     assert ids(rio.RecordLoader(stream, 4, num_threads=0)) == ids(batches)
     assert ids(skipping(ten, remainder="exact")) == [0, 1, 2, 4, 5, 6, 7, 8, 9]

@@ -222,7 +222,8 @@ def test_the_cache_may_be_deleted_while_it_is_written(numbered, cache, monkeypat
 
     shutil.rmtree(cache)
     monkeypatch.setattr(Path, "replace", deleting)
-    assert rio.RecordDataset(source, ID).lengths("id").tolist() == [1, 1, 1] and deletions
+    assert rio.RecordDataset(source, ID).lengths("id").tolist() == [1, 1, 1]
+    assert deletions
 
 
 def test_a_full_cache_is_named_and_does_not_stop_a_writer(tmp_path, monkeypatch):

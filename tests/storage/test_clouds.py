@@ -40,7 +40,8 @@ def test_workers_read_every_store_while_requests_fail(cloud, context):
     cloud.fault_rate = 0.05
     datasets = [dataset_in(cloud, store, "/part-*") for store in STORES]
     loader = DataLoader(ConcatDataset(datasets), 2, num_workers=1, multiprocessing_context=context, timeout=120)
-    assert ids(loader) == list(range(150)) * 3 and set(cloud.injected) == set(cloud.faults)
+    assert ids(loader) == list(range(150)) * 3
+    assert set(cloud.injected) == set(cloud.faults)
 
 
 @pytest.mark.parametrize("store", STORES)
@@ -49,7 +50,8 @@ def test_an_indexed_epoch_makes_one_request_for_each_range(cloud, store):
     assert len(stream) == 150
     assert len([request for request in cloud.requests if request.startswith("/api")]) <= 5
     cloud.requests.clear()
-    assert sorted(ids(rio.RecordLoader(stream, 16))) == list(range(150)) and len(cloud.requests) == 5
+    assert sorted(ids(rio.RecordLoader(stream, 16))) == list(range(150))
+    assert len(cloud.requests) == 5
 
 
 @pytest.mark.parametrize("store", STORES)

@@ -120,7 +120,8 @@ def test_a_shuffled_epoch_takes_few_requests_and_an_index_beside_saves_the_scan(
     )
     bucket.proxy.requests.clear()
     assert sorted(ids(rio.RecordLoader(bucket.stream(shuffle=True, index_dir=tmp_path), 64))) == list(range(1000))
-    assert len(bucket.proxy.requests) < 30 and size <= bucket.proxy.bytes_served < 1.05 * size
+    assert len(bucket.proxy.requests) < 30
+    assert size <= bucket.proxy.bytes_served < 1.05 * size
 
 
 def test_the_disk_cache_serves_a_second_epoch_heals_and_keeps_its_cap(bucket, numbered, cache, monkeypatch):
@@ -129,7 +130,8 @@ def test_the_disk_cache_serves_a_second_epoch_heals_and_keeps_its_cap(bucket, nu
     loader = rio.RecordLoader(bucket.stream(shuffle=True), 64)
     assert len(loader) == 4
     bucket.proxy.requests.clear()
-    assert sorted(ids(loader)) == sorted(ids(loader)) == list(range(200)) and not bucket.proxy.requests
+    assert sorted(ids(loader)) == sorted(ids(loader)) == list(range(200))
+    assert not bucket.proxy.requests
     pages = sorted(cache.glob("pages/*.page"))
     pages[1].write_bytes(pages[2].read_bytes())
     pages[3].write_bytes(b"")
@@ -176,7 +178,8 @@ def test_secrets_reach_no_error_log_index_or_state(bucket, numbered, cache, capl
             list(stream)
         written += traceback.format_exception(caught.value)
     written += [caplog.text, *(f"{file.name}{file.read_bytes()}" for file in cache.iterdir())]
-    assert "Trying" in caplog.text and secret not in "".join(written)
+    assert "Trying" in caplog.text
+    assert secret not in "".join(written)
 
 
 def test_the_server_that_is_not_there_is_named(bucket, monkeypatch):
@@ -215,7 +218,8 @@ def test_a_kill_at_any_write_leaves_nothing_that_is_trusted_wrongly(bucket, numb
             assert ids(rio.RecordDataset(shard, ID)) == list(range(15 * int(shard.name), 15 * int(shard.name) + 15))
         if done.returncode != -signal.SIGKILL:
             break
-    assert done.returncode == 0 and write_number > 7
+    assert done.returncode == 0
+    assert write_number > 7
 
 
 def test_steps_and_rows_from_a_bucket_resume_on_local_files(bucket, tmp_path):
@@ -245,7 +249,8 @@ def test_ranks_share_the_indexing_of_a_bucket_through_an_index_dir_in_another(bu
             assert main(["index", f"{bucket.s3}/data", *options]) == 0
         assert len(list((tmp_path / str(rank)).glob("*.rioidx"))) == 2 - rank
     bucket.proxy.requests.clear()
-    assert bucket.stream(index_dir=f"{bucket.s3}/indexes").num_records == 300 and bucket.proxy.bytes_served < size / 20
+    assert bucket.stream(index_dir=f"{bucket.s3}/indexes").num_records == 300
+    assert bucket.proxy.bytes_served < size / 20
     with pytest.raises(rio.RecordError, match="versionId"):
         bucket.stream(f"{bucket.s3}/data/part-00000?versionId=1")
 

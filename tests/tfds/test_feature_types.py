@@ -43,7 +43,8 @@ def test_each_feature_type_batches_after_pickling(folders, group):
 def test_a_stated_length_batches_unpadded_and_still_has_steps(folders):
     dataset = rio.from_tfds(folders / "sequences", "train")
     [batch] = rio.RecordLoader(dataset, 3)
-    assert batch["three"].shape == (3, 3) and batch["two_packed"].shape == (3, 2, 2)
+    assert batch["three"].shape == (3, 3)
+    assert batch["two_packed"].shape == (3, 2, 2)
     assert isinstance(batch["plain"], rio.Padded)
     steps = rio.steps(dataset, {"x": rio.Step("three", 0)})
     assert [int(step["x"]) for step in steps] == batch["three"].flatten().tolist()
@@ -64,7 +65,8 @@ def test_empty_groups_inside_episodes(tmp_path):
     assert dataset.lengths("steps").tolist() == [2]
     assert [int(step["n"]) for step in rio.steps(dataset, {"n": rio.Step("steps/n")})] == [4, 5]
     [batch] = rio.RecordLoader(rio.from_tfds(tmp_path, "train", window=2), 1)
-    assert batch["meta"] == batch["steps"]["about"] == {} and batch["steps"]["n"].tolist() == [[4, 5]]
+    assert batch["meta"] == batch["steps"]["about"] == {}
+    assert batch["steps"]["n"].tolist() == [[4, 5]]
     with pytest.raises(rio.RecordError, match="lists no features"):
         one_record(tmp_path / "none", {}, {"n": 1})
 
@@ -81,7 +83,8 @@ def test_text_leaves_a_transform_of_the_whole_sample_fused(folders):
     plain = rio.IterableRecordDataset(
         [shard.path for shard in dataset.shards], {"image": rio.Image(), "text": rio.Text()}, transform=crop
     )
-    assert "fused" in repr(plain) and repr(dataset).splitlines()[-1] == repr(plain).splitlines()[-1]
+    assert "fused" in repr(plain)
+    assert repr(dataset).splitlines()[-1] == repr(plain).splitlines()[-1]
 
 
 def test_a_labeled_image_has_class_names_and_keeps_its_levels_under_a_transform(folders):
@@ -106,7 +109,8 @@ def test_damaged_files_and_long_animations_are_named(folders, tmp_path, monkeypa
 def test_several_splits_keep_their_form(folders):
     first, rest = rio.from_tfds(folders / "source", ["train[:2]", "train[2:]"])
     named = rio.from_tfds(folders / "source", {"fit": "train", "check": "test"})
-    assert ids(first) + ids(rest) == ids(named["fit"]) and sorted(ids(named["check"])) == [5, 6]
+    assert ids(first) + ids(rest) == ids(named["fit"])
+    assert sorted(ids(named["check"])) == [5, 6]
     assert rest.class_names == {"label": ["cat", "dog"]}
     with pytest.raises(TypeError, match="split must be a string"):
         rio.from_tfds(folders / "source", None)

@@ -52,7 +52,8 @@ def test_class_names_dtypes_and_batches():
     [batch] = rio.RecordLoader(pets, 10)
     assert pets.class_names == {"label": (PETS / "label.labels.txt").read_text().split()}
     assert [batch[name].dtype for name in ("weight", "tame", "depth")] == [torch.float64, torch.bool, torch.int32]
-    assert batch["depth"].shape == (10, 2, 3) and batch["objects"]["bbox"].values.shape[2] == 4
+    assert batch["depth"].shape == (10, 2, 3)
+    assert batch["objects"]["bbox"].values.shape[2] == 4
     assert pets.column("objects/kind")[0].tolist() == [0]
 
 
@@ -74,7 +75,8 @@ def test_picking_features_steps_and_windows():
         ):
             actions = [step["action"] for step in steps]
             starts.add(start := actions.index(window[0]))
-            assert window == (actions + actions[-1:] * 2)[start : start + 3] and sum(padding) == max(3 - len(steps), 0)
+            assert window == (actions + actions[-1:] * 2)[start : start + 3]
+            assert sum(padding) == max(3 - len(steps), 0)
     assert len(starts) > 1
 
 
@@ -114,7 +116,8 @@ def test_len_needs_no_scan_and_resume_works(toy, cache):
     first, second = (
         rio.RecordLoader(rio.from_tfds(toy, "train[1:]", shuffle=True), 2, num_workers=workers) for workers in (2, 0)
     )
-    assert len(first) == 5 and not list(cache.iterdir())
+    assert len(first) == 5
+    assert not list(cache.iterdir())
     seen = ids(islice(first, 2))
     second.load_state_dict(first.state_dict())
     assert sorted(seen + ids(second)) == list(range(1, 10))
@@ -163,7 +166,8 @@ def test_encoded_optional_and_unknown_features(tmp_path):
     }
     with pytest.warns(UserWarning, match="'odd' is a PointCloud"):
         [sample] = rio.from_tfds(make_folder(tmp_path, features, {"train": [[record]]}), "train")
-    assert sample.pop("depth").tolist() == [depth[..., 0].tolist()] and sample.pop("video").shape == (4, 3, 2, 2)
+    assert sample.pop("depth").tolist() == [depth[..., 0].tolist()]
+    assert sample.pop("video").shape == (4, 3, 2, 2)
     assert plain(sample) == {
         "free": [[1], [2]],
         "optional": -(2**31),

@@ -26,7 +26,8 @@ def outcome(source, feature="id"):
     except FileNotFoundError:
         return "absent"
     except rio.RecordError as error:
-        assert "interrupted" in str(error) and "overwrite=True" in str(error)
+        assert "interrupted" in str(error)
+        assert "overwrite=True" in str(error)
         return "refused"
 
 
@@ -84,7 +85,8 @@ def test_folds_and_class_names_change_together(tmp_path):
     convert(0)
     for _ in killed_in_turn(tmp_path / "out", lambda: convert(1)):
         found = [outcome(tmp_path / f"out/{fold}", "label") for fold in range(2)]
-        assert "absent" not in found and not ([0] in found and [1] in found)
+        assert "absent" not in found
+        assert not ([0] in found and [1] in found)
         for fold, labels in enumerate(found):
             classes = json.loads((tmp_path / f"out/{fold}/classes.json").read_text())
             assert labels in ("refused", [len(classes) - 1])
@@ -101,7 +103,8 @@ def test_shards_that_the_user_cleared_are_not_half_restored(tmp_path, monkeypatc
         write_ids(tmp_path / "%d", OLD)
     assert outcome(tmp_path) == "refused"
     (tmp_path / "0").unlink()
-    assert outcome(write_ids(tmp_path / "%d", NEW)) == NEW and sorted(os.listdir(tmp_path)) == ["0", "1"]
+    assert outcome(write_ids(tmp_path / "%d", NEW)) == NEW
+    assert sorted(os.listdir(tmp_path)) == ["0", "1"]
 
 
 @pytest.mark.parametrize("scheme", ["", "local://"])
@@ -117,7 +120,8 @@ def test_two_writers_on_one_pattern_never_both_succeed(tmp_path, monkeypatch, sc
     write_ids(pattern, NEW, overwrite=overwrite)
     with pytest.raises(rio.RecordError, match="taken over"):
         first.close()
-    assert outcome(tmp_path) == [*NEW, 99] and len(os.listdir(tmp_path)) == 3
+    assert outcome(tmp_path) == [*NEW, 99]
+    assert len(os.listdir(tmp_path)) == 3
 
 
 @pytest.mark.parametrize(
@@ -128,7 +132,8 @@ def test_a_pattern_leaves_the_shards_of_a_longer_one(tmp_path, mine, theirs, cou
     kept = write_ids(tmp_path / theirs, OLD)
     write_ids(tmp_path / mine, range(count))
     write_ids(tmp_path / mine, NEW, overwrite=True)
-    assert outcome(kept) == OLD and len(os.listdir(tmp_path)) == 5
+    assert outcome(kept) == OLD
+    assert len(os.listdir(tmp_path)) == 5
 
 
 @pytest.mark.parametrize("name", ["t%d", "t1%d"])
@@ -152,4 +157,5 @@ def test_the_total_is_filled_in_and_old_indexes_go(tmp_path):
     with pytest.raises(FileExistsError):
         rio.RecordWriter(pattern)
     write(pattern, [{"id": number} for number in NEW], records_per_shard=1, overwrite=True)
-    assert ids(rio.RecordDataset(tmp_path / "train@2.tfrec", ID)) == NEW and len(os.listdir(tmp_path)) == 2
+    assert ids(rio.RecordDataset(tmp_path / "train@2.tfrec", ID)) == NEW
+    assert len(os.listdir(tmp_path)) == 2

@@ -57,7 +57,8 @@ def test_ranks_share_the_work_and_write_what_one_process_does(tmp_path, inputs, 
 @pytest.mark.parametrize(("name", "shards"), [("%d", 3), ("one", 1)])
 def test_without_a_limit_each_rank_writes_a_shard_if_there_is_a_number(tmp_path, numbered, name, shards):
     assert run_ranks(numbered([10]), tmp_path / name) == [0, 0, 0]
-    assert ids(rio.RecordDataset(tmp_path, ID)) == list(range(10)) and len(os.listdir(tmp_path)) == shards
+    assert ids(rio.RecordDataset(tmp_path, ID)) == list(range(10))
+    assert len(os.listdir(tmp_path)) == shards
 
 
 @pytest.mark.parametrize("byte", [14, -6])
@@ -65,7 +66,8 @@ def test_a_rank_that_fails_stops_all_and_leaves_nothing(tmp_path, numbered, capf
     (shard,) = numbered([9]).iterdir()
     flip(shard, byte % shard.stat().st_size)
     assert run_ranks(shard, tmp_path / "%d") == [1, 1, 1]
-    assert capfd.readouterr().err.count("--skip-damaged") == 3 and not os.listdir(tmp_path)
+    assert capfd.readouterr().err.count("--skip-damaged") == 3
+    assert not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -76,11 +78,13 @@ def test_a_killed_rank_hangs_no_other_and_its_files_count_in_no_later_run(tmp_pa
 
     arguments = numbered([10]), tmp_path / "%d"
     statuses = run_ranks(*arguments, size=2, timeout=0.7, prepare=die_when_done)
-    assert statuses[1 - victim] == 1 and "no sign" in capfd.readouterr().err
+    assert statuses[1 - victim] == 1
+    assert "no sign" in capfd.readouterr().err
     assert run_ranks(*arguments, size=2, timeout=0.2, ranks=[victim]) == [1]
     assert not list(tmp_path.glob("[0-9]*"))
     assert run_ranks(*arguments, size=2) == [0, 0]
-    assert ids(rio.RecordDataset(tmp_path, ID)) == list(range(10)) and len(os.listdir(tmp_path)) == 2
+    assert ids(rio.RecordDataset(tmp_path, ID)) == list(range(10))
+    assert len(os.listdir(tmp_path)) == 2
 
 
 def test_a_selection_is_written_out(tmp_path, numbered):

@@ -32,7 +32,8 @@ def test_the_index_is_written_too_and_agrees_with_a_scan(tmp_path, bytes_read, k
     bytes_read.clear()
     dataset = rio.RecordDataset(path, bytes)
     assert sum(bytes_read) < 50_000
-    assert dataset[77] == payloads[77] and sum(bytes_read) < 1_200_000
+    assert dataset[77] == payloads[77]
+    assert sum(bytes_read) < 1_200_000
     assert list(dataset) == list(rio.RecordDataset(path, bytes, index_dir=tmp_path / "other")) == payloads
 
 
@@ -146,7 +147,8 @@ def test_shards_roll(tmp_path, by_columns, limit, sizes):
         for number in range(writer.num_records, 10):
             writer.write({"id": number})
     dataset = rio.RecordDataset(tmp_path, ID)
-    assert [len(shard.records) for shard in dataset.shards] == sizes and ids(dataset) == list(range(10))
+    assert [len(shard.records) for shard in dataset.shards] == sizes
+    assert ids(dataset) == list(range(10))
     assert writer.paths == [str(tmp_path / f"data-{number:05}") for number in range(len(sizes))]
 
 
