@@ -106,25 +106,36 @@ def test_a_login_follows_a_redirect_only_within_its_origin(serve):
     other = serve({"/c": b"".join(FRAMES)})
     first = serve({"/a": "/b", "/b": f"{other.url}/c"})
     dataset = rio.RecordDataset(f"{first.url}/a", ID, storage_options={"headers": {"Authorization": "Bearer x"}})
-    assert dataset[3]["id"] == 3 and set(first.logins) == {"Bearer x"} and set(other.logins) == {None}
+    assert dataset[3]["id"] == 3
+    assert set(first.logins) == {"Bearer x"}
+    assert set(other.logins) == {None}
 
 
 def test_large_records_are_indexed_by_their_headers(serve, tmp_path):
     data = write(tmp_path / "a", [bytes(5_000_000)] * 8).read_bytes()
     server = serve({"/a": data})
-    assert len(rio.RecordDataset(f"{server.url}/a", bytes)) == 8 and server.bytes_sent < 0.05 * len(data)
+    assert len(rio.RecordDataset(f"{server.url}/a", bytes)) == 8
+    assert server.bytes_sent < 0.05 * len(data)
+
+
+INDEX_UNTIL_CTRL_C = """
+import signal, sys
+from torchrec_io.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+sys.exit(main(["index", *sys.argv[1:]]))
+"""
 
 
 @pytest.mark.timeout(100)
 def test_ctrl_c_does_not_wait_for_retries(serve):
     server = serve({"/a": 503, "/b": 503})
-    script = "import sys; from torchrec_io.cli.main import main; sys.exit(main(['index', *sys.argv[1:]]))"
-    with subprocess.Popen([sys.executable, "-c", script, f"{server.url}/a", f"{server.url}/b"]) as process:
+    with subprocess.Popen([sys.executable, "-c", INDEX_UNTIL_CTRL_C, f"{server.url}/a", f"{server.url}/b"]) as process:
         try:
             while not server.logins:
                 time.sleep(0.05)
             process.send_signal(signal.SIGINT)
-            assert process.wait() != 0 and len(server.logins) <= 2
+            assert process.wait() != 0
+            assert len(server.logins) <= 2
         finally:
             process.kill()
 
