@@ -8,6 +8,7 @@ Stop it at any time, and run it again with any number of processes.
 """
 
 import argparse
+import functools
 import json
 import os
 from pathlib import Path
@@ -63,6 +64,10 @@ def write_made_up_robot(folder, camera, speed):
     (folder / "dataset_info.json").write_text(json.dumps({"name": "robot", "splits": splits}))
 
 
+def normalized(action, low, high):
+    return (2 * (action - low) / (high - low + 1e-8) - 1).clamp(-1, 1)
+
+
 def steps_of(folder, image_key, size):
     """Every dataset's features get the same names, so that they mix. Returns the size of an action too."""
     features = {
@@ -74,7 +79,7 @@ def steps_of(folder, image_key, size):
     low, high = torch.tensor(np.quantile(steps.column("action")[:, 0], [0.01, 0.99], axis=0), dtype=torch.float32)
     steps.transform = {
         "image": v2.Compose([v2.RandomResizedCrop(size, (0.9, 1)), v2.ToDtype(torch.float32, scale=True)]),
-        "action": lambda action: (2 * (action - low) / (high - low + 1e-8) - 1).clamp(-1, 1),
+        "action": functools.partial(normalized, low=low, high=high),
     }
     return steps, len(low)
 

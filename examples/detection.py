@@ -43,6 +43,10 @@ def made_up_sample(rng):
     return {"image": image, "target": {"boxes": boxes, "labels": labels, "masks": masks}}
 
 
+def labels_of(sample):
+    return sample["target"]["labels"]
+
+
 def as_lists(samples):
     """Detectors take a list of images and a list of targets."""
     return [sample["image"] for sample in samples], [sample["target"] for sample in samples]
@@ -69,9 +73,7 @@ def main():
     parser.add_argument("--size", type=int, default=64, help="of the shorter side")
     parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument(
-        "--workers", type=int, default=0, help="a joint transform runs in Python, so real jobs need some"
-    )
+    parser.add_argument("--workers", type=int, default=0, help="processes that collate the batches")
     parser.add_argument("--picture", type=Path, help="save the first batch here, with its boxes")
     options = parser.parse_args()
     if options.shards is None:
@@ -81,7 +83,7 @@ def main():
     steps = [
         v2.RandomHorizontalFlip(),
         v2.ClampBoundingBoxes(),
-        v2.SanitizeBoundingBoxes(labels_getter=lambda sample: sample["target"]["labels"]),
+        v2.SanitizeBoundingBoxes(labels_getter=labels_of),
         v2.ToDtype({tv_tensors.Image: torch.float32, "others": None}, scale=True),
     ]
     stream = rio.IterableRecordDataset(

@@ -8,6 +8,7 @@ Stop it at any time, and run it again. It needs `pip install timm`.
 """
 
 import argparse
+import functools
 import io
 import os
 from pathlib import Path
@@ -66,17 +67,19 @@ def start_process_group():
     return device
 
 
+def mixed(mixup, first_label, batch):
+    """The loader seeds this, so a resumed run mixes alike."""
+    images, labels = batch
+    return mixup(images, labels - first_label)
+
+
 def make_loaders(options, device):
     features = {"image": rio.Image(key=options.image_key, output="pil"), "label": rio.Int64(key=options.label_key)}
     recipe = timm.data.create_transform(
         options.size, is_training=True, auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.25, re_mode="pixel"
     )
     mixup = timm.data.Mixup(mixup_alpha=0.8, cutmix_alpha=1.0, num_classes=options.classes)
-
-    def mix_up(batch):  # the loader seeds this, so a resumed run mixes alike
-        images, labels = batch
-        return mixup(images, labels - options.first_label)
-
+    mix_up = functools.partial(mixed, mixup, options.first_label)
     train = rio.IterableRecordDataset(
         options.train, features, as_tuple=("image", "label"), transform=recipe, shuffle=True
     )

@@ -1,7 +1,7 @@
 """torchvision's LR-ASPP, with one transform for the image and its mask, on records as DeepLab writes them.
 
 python segmentation.py                                                      on made-up pictures
-python segmentation.py 'train-*.tfrecord' --classes 21 --size 512 --workers 8
+python segmentation.py 'train-*.tfrecord' --classes 21 --size 512
 """
 
 import argparse
@@ -48,9 +48,7 @@ def main():
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument(
-        "--workers", type=int, default=0, help="a joint transform runs in Python, so real jobs need some"
-    )
+    parser.add_argument("--workers", type=int, default=0, help="for any step that you add and that is not fused")
     parser.add_argument("--picture", type=Path, help="save the first batch here, with its masks")
     options = parser.parse_args()
     features = {"image": rio.Image(key=options.image_key), "mask": rio.Mask(key=options.mask_key)}

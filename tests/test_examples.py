@@ -1,3 +1,4 @@
+import pickle
 import re
 import runpy
 import shutil
@@ -6,7 +7,28 @@ import sys
 import PIL.Image
 import pytest
 import torch
-from support import ROOT, SHARED, needs_shared, torchrun
+from support import ROOT, SHARED, needs_shared, run, torchrun
+
+import torchrec_io as rio
+
+UNDER_SPAWN = """
+import multiprocessing, runpy, sys
+multiprocessing.set_start_method("spawn")
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.fixture(autouse=True)
+def loaders_can_be_spawned(monkeypatch):
+    """A spawned worker, as on macOS, gets the user's code by pickle."""
+    start_pass = rio.RecordLoader.__iter__
+
+    def checked(loader):
+        pickle.dumps((loader.stream, loader.collate_fn, loader.batch_transform))
+        return start_pass(loader)
+
+    monkeypatch.setattr(rio.RecordLoader, "__iter__", checked)
 
 
 @pytest.fixture
@@ -26,7 +48,8 @@ def accuracy(output):
 
 def test_quickstart(example):
     output = example("quickstart")
-    assert "records/s" in output and accuracy(output) > 80
+    assert "records/s" in output
+    assert accuracy(output) > 80
 
 
 @needs_shared
@@ -38,7 +61,9 @@ def test_quickstart_on_other_shards(example):
 
 def test_dog_breeds(example, tmp_path):
     output = example("dog_breeds", tmp_path)
-    assert "25 shards" in output and output.count("[10, 6, 4]") == 5 and "(16, 3, 256, 256)" in output
+    assert "25 shards" in output
+    assert output.count("[10, 6, 4]") == 5
+    assert "(16, 3, 256, 256)" in output
     assert (tmp_path / "shards/fold_4_shard_4.tfrec").read_bytes().startswith(b"\x1f\x8b")
 
 
@@ -54,7 +79,8 @@ def test_tables(example, tmp_path):
 
 def test_cats_and_dogs(example, tmp_path):
     output = example("cats_and_dogs", tmp_path)
-    assert "(16, 224, 224, 3)" in output and "1, 0" in output
+    assert "(16, 224, 224, 3)" in output
+    assert "1, 0" in output
 
 
 def test_digits(example, tmp_path):
@@ -84,8 +110,13 @@ def test_help(alone, capsys, name):
 
 def test_detection(alone, tmp_path):
     first, second = map(float, re.findall(r"loss ([\d.]+)", alone("detection", "--picture", tmp_path / "a.png")))
-    assert second < first and (tmp_path / "a.png").exists()
+    assert second < first
+    assert (tmp_path / "a.png").exists()
     assert re.search(r"loss \d", alone("detection", tmp_path / "made-up.record", "--masks", "--epochs=1"))
+
+
+def test_detection_with_spawned_workers():
+    assert "epoch 0" in run("-c", UNDER_SPAWN, ROOT / "examples/detection.py", "--workers=1", "--epochs=1").stdout
 
 
 def test_segmentation(alone, tmp_path):
@@ -95,7 +126,8 @@ def test_segmentation(alone, tmp_path):
 
 def test_imagenet_resumes_to_the_same_weights(tmp_path):
     output = torchrun(2, ROOT / "tests/jobs/imagenet_resumed.py", tmp_path).stdout
-    assert output.count("step 16: accuracy") == 2 and output.count("% of 33") == 4
+    assert output.count("step 16: accuracy") == 2
+    assert output.count("% of 33") == 4
     straight, resumed = (torch.load(tmp_path / run / "checkpoint.pt")["model"] for run in ("straight", "resumed"))
     assert all(torch.equal(straight[name], resumed[name]) for name in straight)
 
@@ -108,5 +140,7 @@ def test_steps_and_rows_killed_on_two_processes_resume_on_three(tmp_path):
             sorted(line for log in (tmp_path / name / run).glob("seen-*") for line in log.read_text().split())
             for run in ("straight", "resized")
         )
-        assert resized == straight and len(straight) >= 240 and len(set(straight)) > 0.98 * len(straight)
+        assert resized == straight
+        assert len(straight) >= 240
+        assert len(set(straight)) > 0.98 * len(straight)
         assert (tmp_path / name / "resized/seen-2").exists()
