@@ -58,7 +58,7 @@ def convert_samples(
     num_threads: int = 1,
     **options: Unpack[WriterOptions],
 ) -> list[str]:
-    """Write samples as records, and return the shards' paths. Images and masks that have no spec become PNGs.
+    """Write samples as records. Images and masks that have no spec become PNGs.
 
     Args:
         samples: An iterable or a torch Dataset, of what `RecordWriter.write` takes or of tuples.
@@ -66,6 +66,9 @@ def convert_samples(
         names: For the parts of a tuple, such as `["image", "label"]`.
         num_threads: That read a map-style dataset, which must allow that.
         **options: Those of `RecordWriter`.
+
+    Returns:
+        The paths of the new shards.
 
     Example:
         >>> rio.convert_samples([(0.5, 1), (0.25, 0)], "pairs.tfrec", names=["x", "label"])
@@ -178,7 +181,7 @@ def convert_records(
     on_error: str | None = None,
     **options: Unpack[WriterOptions],
 ) -> list[str]:
-    """Copy records into other shards: another format, compression, size or order. Returns the shards' paths.
+    """Copy records into other shards: another format, compression, size or order.
 
     Args:
         source: Shards, or a dataset of them. Its selected records are copied whole, whatever its features.
@@ -188,6 +191,9 @@ def convert_records(
         on_error: "skip" salvages the intact records of damaged shards and logs the others. The default is a stream's
             own setting, or else "raise".
         **options: Those of `RecordWriter`.
+
+    Returns:
+        The paths of the new shards.
 
     Example:
         >>> rio.convert_records(dataset.select(dataset.column("label") == 7), "sevens.tfrec")

@@ -48,7 +48,7 @@ def convert_image_folders(
     seed: int = 0,
     **options: Unpack[WriterOptions],
 ) -> list[str]:
-    """Write images as records of "image", "label" and "name", and return the shards' paths.
+    """Write images as records of "image", "label" and "name".
 
     Folders that are all named by numbers keep those as labels. Class names go to `classes.json` beside the shards.
 
@@ -63,6 +63,9 @@ def convert_image_folders(
         shuffle: Writes them in a random order.
         seed: Fixes that order.
         **options: Those of `RecordWriter`.
+
+    Returns:
+        The paths of the new shards.
 
     Example:
         >>> paths = rio.convert_image_folders("photos", "out/photos-%05d", shuffle=True, records_per_shard=1000)
@@ -113,7 +116,7 @@ def convert_labeled_images(
     encoding: str | None = None,
     **options: Unpack[WriterOptions],
 ) -> list[str]:
-    """Write the images that a CSV file lists, shuffled, as `convert_image_folders` does. Returns the shards' paths.
+    """Write the images that a CSV file lists, shuffled, as `convert_image_folders` does.
 
     Args:
         labels: The CSV file, with or without a header. Columns with no name are called "0", "1" and so on.
@@ -131,6 +134,9 @@ def convert_labeled_images(
         quoted: As in `convert_table`.
         encoding: As in `convert_table`.
         **options: Those of `RecordWriter`.
+
+    Returns:
+        The paths of the new shards.
 
     Example:
         >>> paths = rio.convert_labeled_images("labels.csv", "photos/cat", "folds/{fold}.tfrec", folds=2)

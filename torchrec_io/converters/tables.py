@@ -175,7 +175,7 @@ def convert_table(
     encoding: str | None = None,
     **options: Unpack[WriterOptions],
 ) -> list[str]:
-    """Write one record for each row of a table, and return the shards' paths.
+    """Write one record for each row of a table.
 
     Args:
         table: A CSV, TSV, JSON Lines, Parquet or Arrow file, or a folder, glob or list of them; an Arrow table or
@@ -191,6 +191,9 @@ def convert_table(
             refused if its lines each look like a row. True accepts that.
         encoding: Of a text file, if it is not Unicode.
         **options: Those of `RecordWriter`.
+
+    Returns:
+        The paths of the new shards.
 
     Example:
         >>> paths = rio.convert_table("trips.parquet", "trips/%05d", types={"pickup": "int"}, records_per_shard=1000)

@@ -1,4 +1,4 @@
-"""A loader's saved position, as JSON data. docs/stored-data.md has the format."""
+"""A loader's saved position, as JSON data. docs/development.md has the format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cached facts about one feature of a selection's records. docs/stored-data.md has the format.
+"""Cached facts about one feature of a selection's records. docs/development.md has the format.
 
 They are kept by shard, and joined into one mapped file for the shards that are wanted.
 """

@@ -59,6 +59,9 @@ class RecordWriter:
         index_dir: As in `IterableRecordDataset`.
         storage_options: As in `IterableRecordDataset`.
 
+    Raises:
+        FileExistsError: If the shards exist, and `overwrite` is not set.
+
     Example:
         >>> with rio.RecordWriter("out/part-%05d.tfrec", records_per_shard=2) as writer:
         ...     for number in range(3):
@@ -119,6 +122,9 @@ class RecordWriter:
 
         Args:
             record: A dict of features, a protobuf message, or a payload as it is.
+
+        Raises:
+            FeatureError: If a value cannot be stored, or does not fit its spec.
 
         Example:
             >>> with rio.RecordWriter("one.tfrec") as writer:

@@ -187,6 +187,12 @@ class DatasetBase(Collating):
         Args:
             name: A feature, or a list of them for a dict of arrays from one pass.
 
+        Returns:
+            An array with one row for each record, or a dict of such arrays for a list of names.
+
+        Raises:
+            FeatureError: If a record lacks the feature, or does not fit its spec.
+
         Example:
             >>> rare = dataset.select(dataset.column("label") == 7)
         """

@@ -48,7 +48,7 @@ def bucket(
     stream: IterableRecordDataset,
     *,
     length: str | Numbers | None = None,
-    group: str | Sequence[Any] | Numbers | None = None,
+    group: str | Sequence[object] | Numbers | None = None,
     batch_size: int | None = None,
     max_tokens: float | None = None,
 ) -> IterableRecordDataset:

@@ -62,6 +62,11 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         rank: Of this process, where the process group's is not the one to shard by.
         world_size: The number of ranks. Give it with `rank`.
 
+    Raises:
+        FileNotFoundError: If the source matches no file.
+        RecordError: If the files are no record files, or no whole dataset.
+        FeatureError: If the first records show that a spec would give wrong values.
+
     Example:
         >>> stream = rio.IterableRecordDataset("train/*", {"image": rio.Image(), "label": rio.Int64()}, shuffle=True)
         >>> len(stream)

@@ -216,6 +216,9 @@ def mix(
         seed: Fixes the order in which the streams are drawn from.
         source: Adds a feature of this name: the place of the sample's stream in `streams`. In a tuple it comes last.
 
+    Returns:
+        A stream. Its own `transform` runs after those of `streams`.
+
     Example:
         >>> len(rio.mix([stream, rio.IterableRecordDataset("val/*", features)], [0.8, 0.2], epoch_size=1000))
         1000

@@ -85,6 +85,9 @@ def pack(
         too_long: With `split=False`, for a document that is longer than a row: "cut" spreads it over several, "drop"
             leaves it out, logged and counted in `skipped`, and "raise" refuses it.
 
+    Returns:
+        A stream whose samples are rows. Set its `transform` to work on them.
+
     Example:
         >>> documents = rio.IterableRecordDataset("c4/*", {"ids": rio.Int64((None,))}, shuffle=True)
         >>> loader = rio.RecordLoader(rio.pack(documents, "ids", 2048, eos=2), 32)

@@ -145,7 +145,7 @@ def _clips_of(
 
 def steps(
     dataset: Dataset,
-    features: Mapping[str, Any],
+    features: Mapping[str, Step | Valid | RecordNumber],
     *,
     transform: SampleTransform = None,
     stride: int = 1,

@@ -157,6 +157,9 @@ def from_tfds(
             `steps()`.
         **options: The dataset's, such as `shuffle`. `format` chooses in a folder that has both formats.
 
+    Returns:
+        A dataset, or a list or dict of them if `split` is one.
+
     Example:
         >>> train, held_out = rio.from_tfds("bridge/1.0.0", ["train[:75%]", "train[75%:]"], shuffle=True)
     """

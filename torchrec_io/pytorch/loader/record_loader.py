@@ -194,6 +194,9 @@ class RecordLoader(DataLoader[Any]):
         Args:
             state: From `state_dict`, on any rank. The world size and batch size may have changed since.
 
+        Raises:
+            StateError: If the state is damaged, or comes from other data, another seed or other shuffle settings.
+
         Example:
             >>> loader.load_state_dict(loader.state_dict())
         """

@@ -1,6 +1,6 @@
 """The container of index files: a JSON header and flat arrays, with a checksum for every page.
 
-docs/stored-data.md has the layout. Pages are checked on first use, so opening costs the same at any size.
+docs/development.md has the layout. Pages are checked on first use, so opening costs the same at any size.
 """
 
 from __future__ import annotations
