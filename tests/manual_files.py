@@ -18,8 +18,6 @@ from synthetic import write_pictures
 JPEG = encode_image(np.full((48, 64, 3), 90, np.uint8))
 MASK = encode_image(np.ones((48, 64), np.uint8), "PNG")
 IMAGE = node("Image", {"shape": [48, 64, 3], "dtype": "uint8"})
-# It stands in for what protoc makes of TensorFlow Serving's input.proto.
-INPUT_PB2 = "from google.protobuf.empty_pb2 import Empty as ExampleListWithContext\n"
 
 
 def _images(folder):
@@ -58,10 +56,7 @@ def _tables(folder):
     for name in ("c4", "web", "books"):
         write(folder / name / "0", [{"ids": list(range(3, 9 + number))} for number in range(16)])
     write(folder / "criteo/0", [{"I1": 1.5, "C1": "a", "label": 1}] * 4)
-    write(folder / "scans/0", [{"patient": f"p{number}", "label": 0} for number in range(10)])
     write(folder / "embeddings.tfrecord", [b"\x08\x01\x12\x00\x22\x04" + bytes(4)])
-    write(folder / "train_elwc.tfrecord", [b""])
-    (folder / "input_pb2.py").write_text(INPUT_PB2)
     (folder / "words.txt").write_text("shoe\nhat\n")
     trips = {"pickup": pa.array([0, 60], pa.timestamp("s")), "fare": [7.5, 12.0], "zone": ["north", "south"]}
     pyarrow.parquet.write_table(pa.table(trips), folder / "trips.parquet")

@@ -1,4 +1,4 @@
-"""Imports run down the layers of docs/development.md, with no circle."""
+"""Imports run down the layers of CONTRIBUTING.md, with no circle."""
 
 import ast
 import graphlib

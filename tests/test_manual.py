@@ -55,7 +55,6 @@ def files(tmp_path_factory):
 @pytest.fixture
 def among_files(files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
-    monkeypatch.syspath_prepend(tmp_path / "files")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
@@ -79,7 +78,8 @@ def test_a_pages_code_runs(page, request):
     for block in blocks_of(page):
         exec(compile(block, str(page), "exec"), names)
     loaders = [value for value in names.values() if isinstance(value, rio.RecordLoader)]
-    assert "rio" in names and all(loader.peek() for loader in loaders)
+    assert "rio" in names
+    assert all(loader.peek() for loader in loaders)
 
 
 @pytest.mark.usefixtures("among_files")
@@ -89,7 +89,8 @@ def test_a_docstrings_example_runs(name):
     exec(blocks_of(ROOT / "docs/api.md")[0], names)
     test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, None)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
-    assert tried and not failed
+    assert tried
+    assert not failed
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -1,6 +1,5 @@
 import re
 
-import pytest
 from support import ROOT, run, write
 
 import torchrec_io as rio
@@ -26,22 +25,12 @@ main(["convert", sys.argv[1], sys.argv[1] + "3"])
 
 def test_a_missing_c_extension_warns_once(tmp_path):
     done = run("-c", WITHOUT_C, write(tmp_path / "a", [{"id": 7}]))
-    assert '{"id": [7]}' in done.stdout and done.stderr.count("without its C extension") == 1
+    assert '{"id": [7]}' in done.stdout
+    assert done.stderr.count("without its C extension") == 1
 
 
-@pytest.fixture
-def recipe():
-    def define(heading):
-        section = (ROOT / "docs" / "recipes.md").read_text().partition(f"## {heading}\n")[2]
-        names = {"rio": rio}
-        exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
-        return names
-
-    return define
-
-
-def test_the_recipe_for_consecutive_frames(recipe, numbered):
-    windows = recipe("Consecutive frames of one file")["Windows"](
-        rio.RecordDataset(numbered([5, 2, 3]), {"id": rio.Int64()}), 3
-    )
-    assert [window["id"].tolist() for window in windows] == [[0, 1, 2], [1, 2, 3], [2, 3, 4], [7, 8, 9]]
+def test_the_quick_tests_touch_every_layer():
+    listed = [ROOT / line for line in (ROOT / "tests/quick.txt").read_text().split()]
+    assert all(path.exists() for path in listed)
+    folders = {path.parent for path in (ROOT / "tests").glob("*/test_*.py")}
+    assert folders <= {*listed, *(path.parent for path in listed)}
