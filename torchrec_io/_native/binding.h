@@ -13,7 +13,10 @@
 #define COUNT(buffer, type) ((size_t)(buffer).len / sizeof(type))
 
 /* For the format "O&", in place of a format with a length, which fails on 3.11 if it was compiled on 3.13. */
-typedef struct { char *data; Py_ssize_t size; } BorrowedBytes;
+typedef struct {
+    char *data;
+    Py_ssize_t size;
+} BorrowedBytes;
 static inline int borrow_bytes(PyObject *object, void *out) {
     return PyBytes_AsStringAndSize(object, &((BorrowedBytes *)out)->data, &((BorrowedBytes *)out)->size) == 0;
 }
@@ -24,7 +27,7 @@ static inline void release_buffer(Py_buffer *buffer) {
 }
 #define BUFFER(name) __attribute__((cleanup(release_buffer))) Py_buffer name = {0}
 
-#define REQUIRE(condition) \
+#define REQUIRE(condition)                                                                                             \
     if (!(condition)) return PyErr_Format(PyExc_ValueError, "%s needs %s", __func__, #condition)
 
 static inline bool spans_fit(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *sizes) {
@@ -42,15 +45,19 @@ static inline bool all_in_range(const int64_t *values, size_t count, uint64_t si
 }
 
 /* A C structure and some buffers for each item of a Python list, released when they go out of scope. */
-typedef struct { void *items; Py_buffer *buffers; size_t buffer_count; } BufferList;
+typedef struct {
+    void *items;
+    Py_buffer *buffers;
+    size_t buffer_count;
+} BufferList;
 
 static inline void release_list(BufferList *list) {
     for (size_t i = 0; list->buffers && i < list->buffer_count; i++) release_buffer(&list->buffers[i]);
     free(list->items), free(list->buffers);
 }
-#define BUFFER_LIST(name, type, length, each) \
-    __attribute__((cleanup(release_list))) BufferList name = { \
-        calloc((length) + 1, sizeof(type)), calloc((each) * (length) + 1, sizeof(Py_buffer)), (each) * (length)}; \
+#define BUFFER_LIST(name, type, length, each)                                                                          \
+    __attribute__((cleanup(release_list))) BufferList name = {                                                         \
+        calloc((length) + 1, sizeof(type)), calloc((each) * (length) + 1, sizeof(Py_buffer)), (each) * (length)};      \
     if (!name.items || !name.buffers) return PyErr_NoMemory()
 
 #define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}

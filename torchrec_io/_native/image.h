@@ -9,7 +9,10 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* Memory that is kept from one image to the next. */
-typedef struct { void *data; size_t size; } Scratch;
+typedef struct {
+    void *data;
+    size_t size;
+} Scratch;
 
 /* What it held is lost when it grows. */
 static inline void *reserve(Scratch *scratch, size_t size) {
@@ -21,7 +24,9 @@ static inline void *reserve(Scratch *scratch, size_t size) {
 }
 
 /* Pairs are (rows, columns) throughout. */
-typedef struct { int start[2], stop[2]; } Box;
+typedef struct {
+    int start[2], stop[2];
+} Box;
 
 enum { ROW_PADDING = 128 }; /* Vector loads may go this many bytes past the end of a row. */
 
@@ -33,7 +38,11 @@ typedef struct {
     bool is_padded; /* Planes, or four bytes a pixel, with ROW_PADDING after the last row. */
 } Region;
 
-typedef struct { const uint8_t *data; size_t size; int stated_size[2]; } Jpeg;
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+    int stated_size[2];
+} Jpeg;
 typedef struct JpegDecoder JpegDecoder;
 
 /* The `_jpeg` extension hands these to `_pixels` in a capsule. */

@@ -12,10 +12,18 @@ enum { PEEK = 10, LOOKUPS = 1 << PEEK, LARGEST_MAGNITUDE = 11, BLOCK_END = 64, N
 enum { STREAM_PADDING = 4096 };   /* More than one MCU can take, so that the end is checked once for each. */
 enum { SMALLEST_STREAM = 12000 }; /* Below this, making the tables costs more than they save. */
 
-typedef struct { uint8_t length, symbol; } Code;
+typedef struct {
+    uint8_t length, symbol;
+} Code;
 /* `reach` is the furthest place in the block, from the current one, at which a symbol of the entry counts. */
-typedef struct { uint8_t bits, reach, advance, unused; } Step;
-typedef struct { uint8_t bits, reach, advance, first_place; int16_t first_value; uint16_t last_mask; } Pair;
+typedef struct {
+    uint8_t bits, reach, advance, unused;
+} Step;
+typedef struct {
+    uint8_t bits, reach, advance, first_place;
+    int16_t first_value;
+    uint16_t last_mask;
+} Pair;
 
 typedef struct {
     uint8_t counts[17], symbols[256];
@@ -23,9 +31,17 @@ typedef struct {
     Code codes[LOOKUPS];
     int32_t limits[17], symbol_offsets[17];
 } Codes;
-typedef struct { Codes codes; Step steps[LOOKUPS]; Pair pairs[LOOKUPS]; } AcTable;
+typedef struct {
+    Codes codes;
+    Step steps[LOOKUPS];
+    Pair pairs[LOOKUPS];
+} AcTable;
 
-typedef struct { const uint8_t *next; uint64_t bits; unsigned count; } BitReader;
+typedef struct {
+    const uint8_t *next;
+    uint64_t bits;
+    unsigned count;
+} BitReader;
 
 struct EntropyDecoder {
     Codes dc[NUM_HUFF_TBLS];
@@ -64,12 +80,15 @@ void free_entropy_decoder(EntropyDecoder *decoder) {
 
 /* ---- tables ---- */
 
-INLINE int signed_value(unsigned bits, int size) { return bits >> (size - 1) ? (int)bits : (int)bits - (1 << size) + 1; }
+INLINE int signed_value(unsigned bits, int size) {
+    return bits >> (size - 1) ? (int)bits : (int)bits - (1 << size) + 1;
+}
 
 INLINE bool ends_block(uint8_t symbol) { return !(symbol & 15) && symbol != 0xf0; }
 
 static bool is_current(const Codes *codes, const JHUFF_TBL *table) {
-    return codes->made && !memcmp(codes->counts + 1, table->bits + 1, 16) && !memcmp(codes->symbols, table->huffval, 256);
+    return codes->made && !memcmp(codes->counts + 1, table->bits + 1, 16) &&
+           !memcmp(codes->symbols, table->huffval, 256);
 }
 
 static bool make_codes(Codes *codes, const JHUFF_TBL *table, uint8_t size_mask) {
@@ -100,11 +119,14 @@ static void make_shortcuts(AcTable *table) {
             step.reach = step.advance + run;
             step.advance = ends_block(code.symbol) ? BLOCK_END : step.reach + 1;
             if (symbols == 0) {
-                int value = size && step.bits <= PEEK ? signed_value(peeked >> (PEEK - step.bits) & ((1 << size) - 1), size) : 0;
+                int value = size && step.bits <= PEEK
+                                ? signed_value(peeked >> (PEEK - step.bits) & ((1 << size) - 1), size)
+                                : 0;
                 pair = (Pair){.first_place = step.reach, .first_value = value};
             }
             /* The last value lands at `reach`, over the first if they are the same. Its bits may lie past the peek. */
-            if (symbols < 2) pair = (Pair){step.bits, step.reach, step.advance, pair.first_place, pair.first_value, (1 << size) - 1};
+            if (symbols < 2)
+                pair = (Pair){step.bits, step.reach, step.advance, pair.first_place, pair.first_value, (1 << size) - 1};
         }
         table->steps[peeked] = step, table->pairs[peeked] = pair;
     }
@@ -132,7 +154,8 @@ static bool unstuff(EntropyDecoder *decoder, const uint8_t *at, size_t size) {
     size_t *starts = reserve(&decoder->interval_starts, (decoder->interval_count + 1) * sizeof(size_t)), found = 0;
     if (!start || !starts) return false;
     starts[0] = 0;
-    for (const uint8_t *end = at + size, *marker; (marker = memchr(at, 0xff, end - at)) && marker + 1 < end; at = marker + 2) {
+    for (const uint8_t *end = at + size, *marker; (marker = memchr(at, 0xff, end - at)) && marker + 1 < end;
+         at = marker + 2) {
         memcpy(out, at, marker + 1 - at);
         out += marker - at + !marker[1];
         if (!marker[1]) continue;
@@ -161,7 +184,8 @@ INLINE int read_symbol(BitReader *reader, const Codes *codes, int *value) {
     for (int length = PEEK + 1; !code.length; length++) {
         if (length > 16) return -1;
         int32_t bits = reader->bits >> (64 - length);
-        if (bits < codes->limits[length]) code = (Code){length, codes->symbols[(bits + codes->symbol_offsets[length]) & 255]};
+        if (bits < codes->limits[length])
+            code = (Code){length, codes->symbols[(bits + codes->symbol_offsets[length]) & 255]};
     }
     drop(reader, code.length);
     int size = code.symbol & 15, negative = ~(int64_t)reader->bits >> 63;
@@ -247,7 +271,8 @@ static boolean next_mcu_portable(j_decompress_ptr jpeg, JBLOCKROW *blocks) { ret
 __attribute__((target("bmi,bmi2,movbe"))) static boolean next_mcu_bmi2(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     return next_mcu(jpeg, blocks);
 }
-#define BEST_NEXT_MCU (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx2") ? next_mcu_bmi2 : next_mcu_portable)
+#define BEST_NEXT_MCU                                                                                                  \
+    (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx2") ? next_mcu_bmi2 : next_mcu_portable)
 #else
 #define BEST_NEXT_MCU next_mcu_portable
 #endif

@@ -94,7 +94,8 @@ static bool decode(JpegDecoder *decoder, const Jpeg *file, Box box, int shrink, 
     JDIMENSION width = (right < jpeg->output_width ? right : jpeg->output_width) - left;
     jpeg_crop_scanline(jpeg, &left, &width);
     int mcu_width = (jpeg->num_components > 1 ? jpeg->max_h_samp_factor : 1) * DCTSIZE / shrink;
-    if (decoder->entropy) take_over_entropy_decoding(decoder->entropy, jpeg, left / mcu_width, (left + width - 1) / mcu_width);
+    if (decoder->entropy)
+        take_over_entropy_decoding(decoder->entropy, jpeg, left / mcu_width, (left + width - 1) / mcu_width);
 
     size_t stride = (4 * (size_t)width + 31) / 32 * 32, height = box.stop[0] - box.start[0];
     uint8_t *memory = reserve(&decoder->pixels, height * stride + 32 + ROW_PADDING);

@@ -3,7 +3,10 @@
 #include "jpeg.h"
 
 static PyObject *py_read_sizes(PyObject *self, PyObject *args) {
-    BUFFER(data); BUFFER(starts); BUFFER(sizes); BUFFER(out);
+    BUFFER(data);
+    BUFFER(starts);
+    BUFFER(sizes);
+    BUFFER(out);
     long long most_scans;
     if (!PyArg_ParseTuple(args, "y*y*y*Lw*", &data, &starts, &sizes, &most_scans, &out)) return NULL;
     REQUIRE(spans_fit(&data, &starts, &sizes) && out.len == 2 * starts.len);
@@ -25,9 +28,10 @@ PyMODINIT_FUNC PyInit__jpeg(void) {
     entropy_decoder_is_trusted = entropy_decoders_agree();
     PyObject *module = PyModule_Create(&definition);
     PyObject *functions = PyCapsule_New((void *)&JPEG_FUNCTIONS, JPEG_CAPSULE, NULL);
-    if (module && (PyModule_AddStringConstant(module, "LIBRARY", "libjpeg-turbo " EXPANDED(LIBJPEG_TURBO_VERSION)) < 0 ||
-                   PyModule_AddIntConstant(module, "PASSED_SELF_CHECK", entropy_decoder_is_trusted) < 0 ||
-                   PyModule_AddObjectRef(module, "DECODER", functions) < 0))
+    if (module &&
+        (PyModule_AddStringConstant(module, "LIBRARY", "libjpeg-turbo " EXPANDED(LIBJPEG_TURBO_VERSION)) < 0 ||
+         PyModule_AddIntConstant(module, "PASSED_SELF_CHECK", entropy_decoder_is_trusted) < 0 ||
+         PyModule_AddObjectRef(module, "DECODER", functions) < 0))
         Py_CLEAR(module);
     Py_XDECREF(functions);
     return module;

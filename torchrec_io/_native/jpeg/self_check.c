@@ -8,7 +8,11 @@ enum { SIDE = 112, MOST_BYTES = 64 << 10 };
 
 bool entropy_decoder_is_trusted = true;
 
-typedef struct { struct jpeg_compress_struct jpeg; struct jpeg_error_mgr errors; jmp_buf on_error; } Encoder;
+typedef struct {
+    struct jpeg_compress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    jmp_buf on_error;
+} Encoder;
 
 static void give_up(j_common_ptr jpeg) { longjmp(((Encoder *)jpeg)->on_error, 1); }
 

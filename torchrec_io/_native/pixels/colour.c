@@ -39,7 +39,8 @@ INLINE float mean_gray(Canvas *canvas, bool like_pillow) {
         if (canvas->channels == 1)
             for (size_t at = start; at < stop; at++) sum += red[at];
         else
-            for (size_t at = start; at < stop; at++) sum += gray_of(red[at], red[size + at], red[2 * size + at], like_pillow);
+            for (size_t at = start; at < stop; at++)
+                sum += gray_of(red[at], red[size + at], red[2 * size + at], like_pillow);
         total += sum;
     }
     double mean = (double)total / size;
@@ -101,8 +102,10 @@ INLINE uint8_t channel_at(uint16_t place, int sixths, int16_t most, int16_t sixt
     return (uint16_t)(most * 16 + (most >> 4) - below) >> 4; /* torchvision scales by 255.999 and truncates. */
 }
 
-/* A sixth of a turn is counted as the pixel's range, in sixteenths of a level. That needs no division, and fits 16 bits. */
-INLINE void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t size, double turns) {
+/* A sixth of a turn is counted as the pixel's range, in sixteenths of a level. That needs no division, and fits 16
+ * bits. */
+INLINE void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t size,
+                     double turns) {
     uint16_t share = (uint32_t)((turns - floor(turns)) * 65536);
     for (size_t at = 0; at < size; at++) {
         int16_t red = reds[at], green = greens[at], blue = blues[at];
@@ -180,7 +183,8 @@ static bool permute_channels(Canvas *canvas, const Step *step) {
     const uint8_t *source = canvas->pixels;
     size_t size = plane_size(canvas);
     if (!next_planes(canvas, canvas->height, canvas->width)) return false;
-    for (int channel = 0; channel < 3; channel++) memcpy(canvas->pixels + channel * size, source + from[channel] * size, size);
+    for (int channel = 0; channel < 3; channel++)
+        memcpy(canvas->pixels + channel * size, source + from[channel] * size, size);
     return true;
 }
 

@@ -18,7 +18,11 @@ typedef struct {
 } Drawing;
 
 /* One node's numbers, and its own random stream. */
-typedef struct { Drawing *drawing; const double *next, *end; uint64_t counter; } Node;
+typedef struct {
+    Drawing *drawing;
+    const double *next, *end;
+    uint64_t counter;
+} Node;
 
 static void fail(Drawing *drawing, Outcome outcome) {
     if (drawing->outcome == DRAWN) drawing->outcome = outcome;
@@ -89,7 +93,8 @@ static void set_size(Drawing *drawing, double height, double width) {
     if (drawing->outcome != DRAWN) return;
     drawing->trace->size[0] = height;
     drawing->trace->size[1] = width;
-    if (height > LONGEST_SIDE || width > LONGEST_SIDE || height * width > drawing->most_pixels) fail(drawing, TOO_LARGE);
+    if (height > LONGEST_SIDE || width > LONGEST_SIDE || height * width > drawing->most_pixels)
+        fail(drawing, TOO_LARGE);
 }
 
 static void add_crop(Drawing *drawing, const double start[2], const double size[2]) {
@@ -254,9 +259,12 @@ static float area_of(const float *box) { return (box[2] - box[0]) * (box[3] - bo
 static bool overlaps_a_box(const Trace *trace, const float *crop, double least) {
     for (size_t at = 0; at < trace->boxes.count; at++) {
         const float *box = trace->boxes.corners[at];
-        float width = fminf(box[2], crop[2]) - fmaxf(box[0], crop[0]), height = fminf(box[3], crop[3]) - fmaxf(box[1], crop[1]);
+        float width = fminf(box[2], crop[2]) - fmaxf(box[0], crop[0]),
+              height = fminf(box[3], crop[3]) - fmaxf(box[1], crop[1]);
         float shared = fmaxf(width, 0) * fmaxf(height, 0);
-        if (trace->kept[at] && has_its_centre_in(box, crop) && shared / (area_of(box) + area_of(crop) - shared) >= least) return true;
+        if (trace->kept[at] && has_its_centre_in(box, crop) &&
+            shared / (area_of(box) + area_of(crop) - shared) >= least)
+            return true;
     }
     return false;
 }
@@ -301,7 +309,8 @@ static void sanitize_boxes(Node *node) {
     for (size_t at = 0; at < trace->boxes.count; at++) {
         const float *box = trace->boxes.corners[at];
         bool is_large = box[2] - box[0] >= least_side && box[3] - box[1] >= least_side && area_of(box) >= least_area;
-        trace->kept[at] &= is_large && box[0] >= 0 && box[1] >= 0 && box[2] <= trace->size[1] && box[3] <= trace->size[0];
+        trace->kept[at] &=
+            is_large && box[0] >= 0 && box[1] >= 0 && box[2] <= trace->size[1] && box[3] <= trace->size[0];
     }
 }
 
@@ -415,9 +424,7 @@ static void draw_node(Node *parent, int depth) {
     case SEQUENCE:
         while (node.next < node.end && drawing->outcome == DRAWN) draw_node(&node, depth + 1);
         return;
-    case RESEED:
-        drawing->seed = random_bits(~drawing->seed, whole_number(&node, 0, INT32_MAX));
-        return;
+    case RESEED: drawing->seed = random_bits(~drawing->seed, whole_number(&node, 0, INT32_MAX)); return;
     case PICK: return draw_picks(&node, depth);
     case RANDOM_RESIZED_CROP: return draw_resized_crop(&node);
     case CENTER_CROP: return draw_center_crop(&node);
@@ -438,7 +445,8 @@ static void draw_node(Node *parent, int depth) {
     }
 }
 
-Outcome draw_steps(Program program, const int64_t size[2], Boxes boxes, uint64_t seed, int64_t most_pixels, Trace *trace) {
+Outcome draw_steps(Program program, const int64_t size[2], Boxes boxes, uint64_t seed, int64_t most_pixels,
+                   Trace *trace) {
     Drawing drawing = {trace, seed, 0, most_pixels, size[0] > 0 && size[1] > 0 ? DRAWN : TOO_SMALL};
     Node root = {&drawing, program.numbers, program.numbers + program.count, 0};
     trace->count = 0;

@@ -27,7 +27,8 @@ bool pad(Canvas *canvas, const Step *step) {
             memcpy(out + left, row, width);
             if (is_constant) continue;
             for (int64_t x = -left; x < 0; x++) out[left + x] = row[mirrored(x, width, step->option)];
-            for (int64_t x = width; x < canvas->width - left; x++) out[left + x] = row[mirrored(x, width, step->option)];
+            for (int64_t x = width; x < canvas->width - left; x++)
+                out[left + x] = row[mirrored(x, width, step->option)];
         }
     }
     return true;
@@ -37,7 +38,8 @@ bool pad(Canvas *canvas, const Step *step) {
 static int gaussian(double sigma, int reach, float *weights) {
     double total = weights[0] = 1;
     int last = 0;
-    while (last < reach && (weights[last + 1] = exp(-0.5 * pow((last + 1) / sigma, 2))) > 1e-4) total += 2 * weights[++last];
+    while (last < reach && (weights[last + 1] = exp(-0.5 * pow((last + 1) / sigma, 2))) > 1e-4)
+        total += 2 * weights[++last];
     for (int tap = 0; tap <= last; tap++) weights[tap] /= total;
     return last;
 }

@@ -30,12 +30,14 @@ void move_boxes(Boxes boxes, const Step *step, const int64_t size[2]) {
     for (size_t box = 0; box < boxes.count; box++)
         for (int axis = 0; axis < 2; axis++) {
             float *low = &boxes.corners[box][!axis], *high = low + 2;
-            float first = moved(*low, step, axis, size[axis], size[axis]), last = moved(*high, step, axis, size[axis], size[axis]);
+            float first = moved(*low, step, axis, size[axis], size[axis]),
+                  last = moved(*high, step, axis, size[axis], size[axis]);
             bool swaps = step->kind == FLIP && step->option == axis;
             *low = swaps ? last : first;
             *high = swaps ? first : last;
         }
-    if (step->kind == CROP || step->kind == PAD) clamp_boxes(boxes, size_after(step, 0, size[0]), size_after(step, 1, size[1]));
+    if (step->kind == CROP || step->kind == PAD)
+        clamp_boxes(boxes, size_after(step, 0, size[0]), size_after(step, 1, size[1]));
 }
 
 void move_points(float (*points)[2], size_t count, const Trace *trace, const int64_t size[2]) {
@@ -75,7 +77,8 @@ static bool find_sources(const Trace *trace, int axis, int64_t size, int64_t *so
     return true;
 }
 
-INLINE void gather_planes(const Masks *masks, const Trace *trace, const int64_t size[2], const int64_t *rows, size_t item) {
+INLINE void gather_planes(const Masks *masks, const Trace *trace, const int64_t size[2], const int64_t *rows,
+                          size_t item) {
     const int64_t height = trace->size[0], width = trace->size[1], *columns = rows + height;
     uint8_t *restrict out = masks->out;
     for (size_t plane = 0; plane < masks->planes; plane++)
@@ -87,14 +90,17 @@ INLINE void gather_planes(const Masks *masks, const Trace *trace, const int64_t 
             const uint8_t *row = masks->source + (plane * size[0] + (rows[y] < 0 ? 0 : rows[y])) * size[1] * item;
             for (int64_t x = 0; x < width; x++) {
                 int64_t least = rows[y] < columns[x] ? rows[y] : columns[x]; /* The later padding lies outside. */
-                memcpy(out + x * item, least < 0 ? masks->fills + trace->steps[~least].mask_fill * item : row + columns[x] * item, item);
+                memcpy(out + x * item,
+                       least < 0 ? masks->fills + trace->steps[~least].mask_fill * item : row + columns[x] * item,
+                       item);
             }
         }
 }
 
 bool move_masks(const Masks *masks, const Trace *trace, const int64_t size[2]) {
     int64_t *rows = malloc((trace->size[0] + trace->size[1]) * sizeof(int64_t));
-    bool has_room = rows && find_sources(trace, 0, size[0], rows) && find_sources(trace, 1, size[1], rows + trace->size[0]);
+    bool has_room =
+        rows && find_sources(trace, 0, size[0], rows) && find_sources(trace, 1, size[1], rows + trace->size[0]);
     if (has_room && masks->item_bytes == 1) gather_planes(masks, trace, size, rows, 1);
     else if (has_room) gather_planes(masks, trace, size, rows, masks->item_bytes);
     free(rows);

@@ -10,7 +10,8 @@ AVX2 static size_t stream_floats(const uint8_t *plane, size_t size, const uint32
     for (; at < size && (uintptr_t)(out + at) % 16; at++) out[at] = values[plane[at]];
     for (; at + 4 <= size; at += 4) {
         const uint8_t *four = plane + at;
-        _mm_stream_si128((__m128i *)(out + at), _mm_setr_epi32(values[four[0]], values[four[1]], values[four[2]], values[four[3]]));
+        _mm_stream_si128((__m128i *)(out + at),
+                         _mm_setr_epi32(values[four[0]], values[four[1]], values[four[2]], values[four[3]]));
     }
     _mm_sfence();
     return at;
@@ -59,7 +60,9 @@ static uint32_t bits_of(float value) {
 }
 
 /* To the nearest, and to the even one of two. */
-static uint32_t drop_bits(uint32_t bits, int count) { return (bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count; }
+static uint32_t drop_bits(uint32_t bits, int count) {
+    return (bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
 
 static uint16_t to_float16(float value) {
     enum { INFINITE = 0x7c00, EXPONENT_GAP = (127 - 15) << 23 };
@@ -79,7 +82,11 @@ INLINE void put(const Output *output, size_t at, float value) {
     }
 }
 
-typedef struct { uint64_t seed, counter; float spare; bool has_spare; } Noise;
+typedef struct {
+    uint64_t seed, counter;
+    float spare;
+    bool has_spare;
+} Noise;
 
 /* Standard normal, by the polar method, which makes two at a time. */
 INLINE float next_normal(Noise *noise) {

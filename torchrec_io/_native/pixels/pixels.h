@@ -8,14 +8,40 @@
 /* The numbers of these four are those of images/operations.py. */
 typedef enum {
     /* Only in programs. */
-    SEQUENCE, PICK, RESEED, RANDOM_RESIZED_CROP, CENTER_CROP, RANDOM_CROP, FIT, SCALE, ZOOM_OUT, IOU_CROP,
-    CLAMP_BOXES, SANITIZE_BOXES,
+    SEQUENCE,
+    PICK,
+    RESEED,
+    RANDOM_RESIZED_CROP,
+    CENTER_CROP,
+    RANDOM_CROP,
+    FIT,
+    SCALE,
+    ZOOM_OUT,
+    IOU_CROP,
+    CLAMP_BOXES,
+    SANITIZE_BOXES,
     /* Geometry, of which a run is done in one pass. */
-    CROP, RESIZE, FLIP,
-    PAD, WARP, BLUR, ERASE,
+    CROP,
+    RESIZE,
+    FLIP,
+    PAD,
+    WARP,
+    BLUR,
+    ERASE,
     /* Adjustments, which take one amount. */
-    SHARPNESS, SATURATION, HUE, GRAYSCALE, BRIGHTNESS, CONTRAST, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT,
-    PERMUTE, AUTOCONTRAST, EQUALIZE,
+    SHARPNESS,
+    SATURATION,
+    HUE,
+    GRAYSCALE,
+    BRIGHTNESS,
+    CONTRAST,
+    POSTERIZE,
+    SOLARIZE,
+    SOLARIZE_ADD,
+    INVERT,
+    PERMUTE,
+    AUTOCONTRAST,
+    EQUALIZE,
 } Kind;
 typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
 typedef enum { CONSTANT, EDGE, REFLECT, SYMMETRIC } PadMode;
@@ -33,17 +59,31 @@ typedef struct {
     union {
         double values[STEP_VALUES];
         double amount;
-        struct { double start[2], size[2], seed; } box; /* CROP and ERASE. RESIZE has the size alone. */
-        struct { double before[2], after[2]; } pad;
-        struct { double degrees, shift_x, shift_y, scale, shear_x, shear_y, centre_x, centre_y; } warp;
-        struct { double sigma, taps[2]; } blur;
+        struct {
+            double start[2], size[2], seed;
+        } box; /* CROP and ERASE. RESIZE has the size alone. */
+        struct {
+            double before[2], after[2];
+        } pad;
+        struct {
+            double degrees, shift_x, shift_y, scale, shear_x, shear_y, centre_x, centre_y;
+        } warp;
+        struct {
+            double sigma, taps[2];
+        } blur;
     };
 } Step;
 
-typedef struct { const double *numbers; size_t count; } Program;
+typedef struct {
+    const double *numbers;
+    size_t count;
+} Program;
 typedef enum { DRAWN, TOO_SMALL, TOO_LARGE, NO_MEMORY, BAD_PROGRAM } Outcome;
 /* Rows of left, top, right and bottom. */
-typedef struct { float (*corners)[4]; size_t count; } Boxes;
+typedef struct {
+    float (*corners)[4];
+    size_t count;
+} Boxes;
 typedef struct {
     Step *steps;
     size_t count, capacity;
@@ -54,13 +94,18 @@ typedef struct {
 } Trace;
 
 /* draw.c */
-Outcome draw_steps(Program program, const int64_t size[2], Boxes boxes, uint64_t seed, int64_t most_pixels, Trace *trace);
+Outcome draw_steps(Program program, const int64_t size[2], Boxes boxes, uint64_t seed, int64_t most_pixels,
+                   Trace *trace);
 
 /* follow.c */
 void clamp_boxes(Boxes boxes, double height, double width);
 void move_boxes(Boxes boxes, const Step *step, const int64_t size[2]);
 void move_points(float (*points)[2], size_t count, const Trace *trace, const int64_t size[2]);
-typedef struct { const uint8_t *source, *fills; uint8_t *out; size_t planes, item_bytes; } Masks;
+typedef struct {
+    const uint8_t *source, *fills;
+    uint8_t *out;
+    size_t planes, item_bytes;
+} Masks;
 bool move_masks(const Masks *masks, const Trace *trace, const int64_t size[2]);
 
 /* `random_bits` of order/permutation.py. */
@@ -146,8 +191,8 @@ INLINE uint8_t blend(float base, float value, float amount) { return truncated(b
 #endif
 
 /* Defines `name` from the inline `name_body`, which is compiled twice. Both give the same pixels. */
-#define WITH_VECTOR_TWIN(name) \
-    AVX2 static bool name##_avx2(Canvas *canvas, const Step *step) { return name##_body(canvas, step); } \
-    bool name(Canvas *canvas, const Step *step) { \
-        return !canvas->portable && HAS_AVX2() ? name##_avx2(canvas, step) : name##_body(canvas, step); \
+#define WITH_VECTOR_TWIN(name)                                                                                         \
+    AVX2 static bool name##_avx2(Canvas *canvas, const Step *step) { return name##_body(canvas, step); }               \
+    bool name(Canvas *canvas, const Step *step) {                                                                      \
+        return !canvas->portable && HAS_AVX2() ? name##_avx2(canvas, step) : name##_body(canvas, step);                \
     }

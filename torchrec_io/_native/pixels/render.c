@@ -43,7 +43,9 @@ static Crop next_crop(const Trace *trace, size_t *at, int height, int width) {
     return crop;
 }
 
-static bool goes_by_pixel(const Step *step) { return step->kind > SHARPNESS && step->kind < AUTOCONTRAST && step->kind != CONTRAST; }
+static bool goes_by_pixel(const Step *step) {
+    return step->kind > SHARPNESS && step->kind < AUTOCONTRAST && step->kind != CONTRAST;
+}
 
 /* A crop of what was padded becomes a crop and less padding. False if it holds none of the image. */
 static bool crop_before_padding(Step *padding, Step *crop, const double size[2]) {
@@ -113,9 +115,7 @@ static bool carry_out(Canvas *canvas, const Step *step) {
     case WARP: return warp(canvas, step);
     case BLUR: return blur(canvas, step);
     case SHARPNESS: return sharpen(canvas, step);
-    default:
-        erase(canvas, step, &(Output){UINT8, NULL, canvas->pixels});
-        return true;
+    default: erase(canvas, step, &(Output){UINT8, NULL, canvas->pixels}); return true;
     }
 }
 
@@ -124,7 +124,8 @@ bool render(Canvas *canvas, const Region *source, const int size[2], const Trace
     Crop crop = next_crop(trace, &at, size[0], size[1]);
     if (at == trace->count && output->type == UINT8) return cut_out(canvas, source, &crop, output->planes);
     canvas->has_tables = false;
-    if (!next_planes(canvas, crop.kept[0], crop.kept[1]) || !cut_out(canvas, source, &crop, canvas->pixels)) return false;
+    if (!next_planes(canvas, crop.kept[0], crop.kept[1]) || !cut_out(canvas, source, &crop, canvas->pixels))
+        return false;
 
     /* Erasing in floats comes last. Nothing else follows the conversion. */
     size_t first_on_floats = trace->count;

@@ -4,10 +4,18 @@
 enum { PRECISION = 14, ONE = 1 << PRECISION, HALF = ONE / 2, TAP_GROUP = 4, COLUMN_GROUP = 8 };
 
 /* The weights that make each row or column of the result from `taps` neighbours of the source. */
-typedef struct { int count, taps; int32_t *starts; int16_t *weights; const int32_t *spread; } Filter;
+typedef struct {
+    int count, taps;
+    int32_t *starts;
+    int16_t *weights;
+    const int32_t *spread;
+} Filter;
 
 /* Where the rows or columns that are kept lie in the source. */
-typedef struct { double origin, step, stretch, reach; int low, high; } Axis;
+typedef struct {
+    double origin, step, stretch, reach;
+    int low, high;
+} Axis;
 
 static double kernel(double distance, bool bicubic) {
     double x = fabs(distance);
@@ -80,7 +88,8 @@ INLINE uint8_t to_byte(int32_t sum) {
     return sum < 0 ? 0 : sum > 255 ? 255 : sum;
 }
 
-static void blend_rows(const uint8_t *first, size_t stride, const int16_t *weights, int taps, size_t size, uint8_t *out) {
+static void blend_rows(const uint8_t *first, size_t stride, const int16_t *weights, int taps, size_t size,
+                       uint8_t *out) {
     enum { RUN = 32 }; /* A fixed length, which compilers vectorize. */
     for (size_t at = 0; at < size; at += RUN) {
         int32_t sums[RUN];
@@ -163,7 +172,8 @@ AVX2 INLINE void blend_columns_of(const uint8_t *row, const Filter *filter, int 
             const uint8_t *low = row + 4 * (size_t)starts[x + i], *high = row + 4 * (size_t)starts[x + i + 4];
             sums[i] = _mm256_set1_epi32(HALF);
             for (int tap = 0; tap < taps; tap += TAP_GROUP) {
-                __m256i pixels = _mm256_loadu2_m128i((const __m128i *)(high + 4 * tap), (const __m128i *)(low + 4 * tap));
+                __m256i pixels =
+                    _mm256_loadu2_m128i((const __m128i *)(high + 4 * tap), (const __m128i *)(low + 4 * tap));
                 __m256i a = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, first_two), *weights++);
                 __m256i b = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, last_two), *weights++);
                 sums[i] = _mm256_add_epi32(sums[i], _mm256_add_epi32(a, b));
@@ -180,9 +190,11 @@ AVX2 INLINE void blend_columns_of(const uint8_t *row, const Filter *filter, int 
     }
 }
 
-AVX2 static void blend_columns_avx2(const uint8_t *row, const Filter *filter, int channels, uint8_t *out, size_t plane_size) {
+AVX2 static void blend_columns_avx2(const uint8_t *row, const Filter *filter, int channels, uint8_t *out,
+                                    size_t plane_size) {
     if (filter->taps == TAP_GROUP && channels == 3) blend_columns_of(row, filter, TAP_GROUP, 3, out, plane_size);
-    else if (filter->taps == 2 * TAP_GROUP && channels == 3) blend_columns_of(row, filter, 2 * TAP_GROUP, 3, out, plane_size);
+    else if (filter->taps == 2 * TAP_GROUP && channels == 3)
+        blend_columns_of(row, filter, 2 * TAP_GROUP, 3, out, plane_size);
     else blend_columns_of(row, filter, filter->taps, channels, out, plane_size);
 }
 #else
@@ -192,7 +204,8 @@ AVX2 static void blend_columns_avx2(const uint8_t *row, const Filter *filter, in
 #endif
 
 static const uint8_t *pixel_at(const Region *region, int y, int x) {
-    return region->first + (y - region->corner[0]) * region->row_stride + (x - region->corner[1]) * region->pixel_stride;
+    return region->first + (y - region->corner[0]) * region->row_stride +
+           (x - region->corner[1]) * region->pixel_stride;
 }
 
 INLINE void copy_strided(const uint8_t *restrict from, ptrdiff_t stride, ptrdiff_t count, uint8_t *restrict to) {
@@ -222,7 +235,8 @@ static void copy_out(const Canvas *canvas, const Region *source, const Crop *cro
     }
 }
 
-INLINE void interleave(const uint8_t *restrict from, ptrdiff_t step, ptrdiff_t to_green, ptrdiff_t count, uint8_t *restrict to) {
+INLINE void interleave(const uint8_t *restrict from, ptrdiff_t step, ptrdiff_t to_green, ptrdiff_t count,
+                       uint8_t *restrict to) {
     const uint8_t *green = from + to_green, *blue = green + to_green;
     for (ptrdiff_t x = 0; x < count; x++) { /* Whole pixels, since compilers vectorize that far better than bytes. */
         uint32_t pixel = from[x * step] | green[x * step] << 8 | blue[x * step] << 16;
@@ -240,21 +254,24 @@ static bool copy_as_rgbx(Canvas *canvas, const Region *source, Box box, Region *
     uint8_t *pixels = reserve(&canvas->copy, 4 * width * height + ROW_PADDING);
     for (ptrdiff_t y = 0; pixels && y < height; y++) {
         const uint8_t *from = pixel_at(source, box.start[0] + y, box.start[1]);
-        if (step == 1 && !canvas->portable && HAS_AVX2()) interleave_planes_avx2(from, to_green, width, pixels + 4 * width * y);
+        if (step == 1 && !canvas->portable && HAS_AVX2())
+            interleave_planes_avx2(from, to_green, width, pixels + 4 * width * y);
         else interleave(from, step, to_green, width, pixels + 4 * width * y);
     }
     *copy = (Region){pixels, {box.start[0], box.start[1]}, source->shrink, 4 * width, 4, 1, true};
     return pixels;
 }
 
-/* Planes are interleaved after their rows are blended, when there are fewer. `spare` has room for a padded row of each. */
-static void blend_planes(const Canvas *canvas, const uint8_t *first, const Region *source, const int16_t *weights, int taps,
-                         size_t width, uint8_t *spare, uint8_t *out) {
+/* Planes are interleaved after their rows are blended, when there are fewer. `spare` has room for a padded row of each.
+ */
+static void blend_planes(const Canvas *canvas, const uint8_t *first, const Region *source, const int16_t *weights,
+                         int taps, size_t width, uint8_t *spare, uint8_t *out) {
     bool vectors = !canvas->portable && HAS_AVX2();
     size_t to_green = canvas->channels > 1 ? width + ROW_PADDING : 0;
     for (int channel = 0; channel < canvas->channels; channel++) {
         const uint8_t *plane = first + channel * source->channel_stride;
-        (vectors ? blend_rows_avx2 : blend_rows)(plane, source->row_stride, weights, taps, width, spare + channel * to_green);
+        (vectors ? blend_rows_avx2 : blend_rows)(plane, source->row_stride, weights, taps, width,
+                                                 spare + channel * to_green);
     }
     if (vectors) interleave_planes_avx2(spare, to_green, width, out);
     else interleave(spare, 1, to_green, width, out);
@@ -283,7 +300,8 @@ bool cut_out(Canvas *canvas, const Region *source, const Crop *crop, uint8_t *pl
         while (taps > 1 && !weights[taps - 1]) taps--;
         const uint8_t *first = pixel_at(&padded, box.start[0] + rows.starts[y], box.start[1]);
         uint8_t *out = planes + (size_t)y * columns.count;
-        if (padded.pixel_stride == 1) blend_planes(canvas, first, &padded, weights, taps, width, blended + blended_size, blended);
+        if (padded.pixel_stride == 1)
+            blend_planes(canvas, first, &padded, weights, taps, width, blended + blended_size, blended);
         else (vectors ? blend_rows_avx2 : blend_rows)(first, padded.row_stride, weights, taps, 4 * width, blended);
         (vectors ? blend_columns_avx2 : blend_columns)(blended, &columns, canvas->channels, out, plane_size);
     }

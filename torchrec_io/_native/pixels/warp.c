@@ -6,7 +6,9 @@
 
 enum { BORDER = 4, RUN = 32 }; /* Fixed runs of pixels, whose loops compilers vectorize. */
 
-typedef struct { double xx, xy, x0, yx, yy, y0; } Matrix;
+typedef struct {
+    double xx, xy, x0, yx, yy, y0;
+} Matrix;
 
 /* Where a run of pixels samples the image. */
 typedef struct {
@@ -20,8 +22,10 @@ static Matrix inverse_matrix(const Step *step) {
     double slant_x = tan(step->warp.shear_x * (M_PI / 180)), shear_y = step->warp.shear_y * (M_PI / 180);
     double stretch = cos(rotation - shear_y) / cos(shear_y), lift = sin(rotation - shear_y) / cos(shear_y);
     Matrix matrix = {
-        .xx = (cos(rotation) - lift * slant_x) / scale, .xy = (stretch * slant_x + sin(rotation)) / scale,
-        .yx = -lift / scale, .yy = stretch / scale,
+        .xx = (cos(rotation) - lift * slant_x) / scale,
+        .xy = (stretch * slant_x + sin(rotation)) / scale,
+        .yx = -lift / scale,
+        .yy = stretch / scale,
     };
     double moved_x = step->warp.centre_x + step->warp.shift_x, moved_y = step->warp.centre_y + step->warp.shift_y;
     /* With the halves, it maps a pixel's number to a point. */
@@ -34,7 +38,8 @@ static Matrix inverse_matrix(const Step *step) {
 static double fixed(double value) { return floor(value * 65536 + 0.5) / 65536; }
 
 static Matrix in_fixed_point(Matrix matrix) {
-    return (Matrix){fixed(matrix.xx), fixed(matrix.xy), fixed(matrix.x0), fixed(matrix.yx), fixed(matrix.yy), fixed(matrix.y0)};
+    return (Matrix){fixed(matrix.xx), fixed(matrix.xy), fixed(matrix.x0),
+                    fixed(matrix.yx), fixed(matrix.yy), fixed(matrix.y0)};
 }
 
 static const uint8_t *with_border(Canvas *canvas, bool repeat_edge) {
@@ -91,13 +96,16 @@ INLINE void sample(const uint8_t *plane, size_t stride, const size_t *offsets, c
     uint32_t fours[4][RUN];
     float rows[4][RUN];
     for (int i = 0; i < RUN; i++)
-        for (int tap = 0; tap < taps; tap++) fours[tap][i] = taps == 1 ? plane[offsets[i]] : four_at(plane + tap * stride + offsets[i]);
+        for (int tap = 0; tap < taps; tap++)
+            fours[tap][i] = taps == 1 ? plane[offsets[i]] : four_at(plane + tap * stride + offsets[i]);
     for (int tap = 0; tap < taps; tap++) {
         for (int i = 0; i < RUN; i++) {
             uint32_t four = fours[tap][i];
             if (taps == 1) rows[tap][i] = byte_of(four, 0);
             else if (taps == 2) rows[tap][i] = linear(byte_of(four, 0), byte_of(four, 1), points->across[i]);
-            else rows[tap][i] = cubic(byte_of(four, 0), byte_of(four, 1), byte_of(four, 2), byte_of(four, 3), points->across[i]);
+            else
+                rows[tap][i] =
+                    cubic(byte_of(four, 0), byte_of(four, 1), byte_of(four, 2), byte_of(four, 3), points->across[i]);
         }
     }
     for (int i = 0; i < RUN; i++) {
@@ -112,11 +120,12 @@ INLINE void warp_run(Canvas *canvas, const uint8_t *bordered, const Step *step, 
     size_t stride = canvas->width + 2 * BORDER, bordered_size = stride * (canvas->height + 2 * BORDER), offsets[RUN];
     Points points;
     for (int i = 0; i < RUN; i++) points.coverage[i] = 1;
-    place_points(matrix->x0 + matrix->xy * y + matrix->xx * x, matrix->xx, canvas->width, interpolation, step->like_pillow,
-                 points.columns, points.across, points.coverage);
-    place_points(matrix->y0 + matrix->yy * y + matrix->yx * x, matrix->yx, canvas->height, interpolation, step->like_pillow,
-                 points.rows, points.down, points.coverage);
-    for (int i = 0; i < RUN; i++) offsets[i] = (uint32_t)points.rows[i] * (size_t)(uint32_t)stride + (uint32_t)points.columns[i];
+    place_points(matrix->x0 + matrix->xy * y + matrix->xx * x, matrix->xx, canvas->width, interpolation,
+                 step->like_pillow, points.columns, points.across, points.coverage);
+    place_points(matrix->y0 + matrix->yy * y + matrix->yx * x, matrix->yx, canvas->height, interpolation,
+                 step->like_pillow, points.rows, points.down, points.coverage);
+    for (int i = 0; i < RUN; i++)
+        offsets[i] = (uint32_t)points.rows[i] * (size_t)(uint32_t)stride + (uint32_t)points.columns[i];
     /* torch without a fill leaves its zeros as they are, and does not fade them again. */
     bool has_fill = step->fill[0] >= 0;
     float rounding = step->like_pillow ? 0 : 0.5f;
@@ -124,7 +133,8 @@ INLINE void warp_run(Canvas *canvas, const uint8_t *bordered, const Step *step, 
         float values[RUN], fill = step->fill[channel];
         uint8_t bytes[RUN];
         sample(bordered + channel * bordered_size, stride, offsets, &points, interpolation, values);
-        for (int i = 0; i < RUN && has_fill; i++) values[i] = values[i] * points.coverage[i] + fill * (1 - points.coverage[i]);
+        for (int i = 0; i < RUN && has_fill; i++)
+            values[i] = values[i] * points.coverage[i] + fill * (1 - points.coverage[i]);
         for (int i = 0; i < RUN; i++) bytes[i] = truncated(values[i] + rounding);
         uint8_t *out = canvas->pixels + channel * plane_size(canvas) + (size_t)y * canvas->width + x;
         if (canvas->width - x >= RUN) memcpy(out, bytes, RUN);
@@ -140,7 +150,8 @@ static bool is_whole_shift(const Step *step) {
 static bool shift(Canvas *canvas, const Step *step) {
     const uint8_t *source = canvas->pixels;
     ptrdiff_t height = canvas->height, width = canvas->width;
-    ptrdiff_t down = fmin(fmax(step->warp.shift_y, -height), height), right = fmin(fmax(step->warp.shift_x, -width), width);
+    ptrdiff_t down = fmin(fmax(step->warp.shift_y, -height), height),
+              right = fmin(fmax(step->warp.shift_x, -width), width);
     uint8_t *out = next_planes(canvas, height, width);
     for (int channel = 0; out && channel < canvas->channels; channel++) {
         size_t plane = channel * plane_size(canvas);

@@ -40,7 +40,8 @@ INLINE uint8_t *prepend_values(uint8_t *end, const SourceColumn *column, size_t 
     else if (column->kind == KIND_FLOAT) at = prepend(at, column->values + 4 * first, 4 * count);
     else
         for (int64_t i = first + count - 1; i >= first; i--)
-            at = wrap(prepend(at, column->values + column->edges[i], column->edges[i + 1] - column->edges[i]), at, 0x0a);
+            at =
+                wrap(prepend(at, column->values + column->edges[i], column->edges[i + 1] - column->edges[i]), at, 0x0a);
     if (count && column->kind != KIND_BYTES) at = wrap(at, end, 0x0a);
     return wrap(at, end, column->kind << 3 | 2);
 }
@@ -54,7 +55,8 @@ size_t encoded_size_bound(const SourceColumn *columns, size_t column_count, size
     size_t bound = rows * MAX_FIELD_HEAD;
     for (const SourceColumn *column = columns; column < columns + column_count; column++) {
         size_t item_size = column->kind == KIND_INT64 ? MAX_VARINT : column->kind == KIND_FLOAT ? 4 : MAX_FIELD_HEAD;
-        if (column->kind == KIND_BYTES) bound += column->edges[column->offsets[rows]] - column->edges[column->offsets[0]];
+        if (column->kind == KIND_BYTES)
+            bound += column->edges[column->offsets[rows]] - column->edges[column->offsets[0]];
         bound += rows * (column->key_size + HEADS_PER_FEATURE * MAX_FIELD_HEAD) +
                  item_size * (column->offsets[rows] - column->offsets[0]);
     }

@@ -10,7 +10,8 @@ static bool rises_within(const int64_t *offsets, size_t count, size_t most) {
 }
 
 static PyObject *py_encode_examples(PyObject *self, PyObject *args) {
-    BUFFER(starts); BUFFER(sizes);
+    BUFFER(starts);
+    BUFFER(sizes);
     PyObject *sources;
     if (!PyArg_ParseTuple(args, "O!w*w*", &PyList_Type, &sources, &starts, &sizes)) return NULL;
     REQUIRE(starts.len == sizes.len);
@@ -21,9 +22,11 @@ static PyObject *py_encode_examples(PyObject *self, PyObject *args) {
         Py_buffer *values = &list.buffers[4 * i], *offsets = values + 1, *nulls = values + 2, *edges = values + 3;
         BorrowedBytes key;
         int kind;
-        if (!PyArg_ParseTuple(PyList_GetItem(sources, i), "O&iy*y*y*y*", borrow_bytes, &key, &kind, values, offsets, nulls, edges))
+        if (!PyArg_ParseTuple(PyList_GetItem(sources, i), "O&iy*y*y*y*", borrow_bytes, &key, &kind, values, offsets,
+                              nulls, edges))
             return NULL;
-        REQUIRE(kind >= KIND_BYTES && kind <= KIND_INT64 && COUNT(*offsets, int64_t) == rows + 1 && COUNT(*nulls, uint8_t) == rows);
+        REQUIRE(kind >= KIND_BYTES && kind <= KIND_INT64 && COUNT(*offsets, int64_t) == rows + 1 &&
+                COUNT(*nulls, uint8_t) == rows);
         const int64_t *offset = offsets->buf, *edge = edges->buf;
         if (kind == KIND_BYTES) {
             REQUIRE(COUNT(*edges, int64_t) && rises_within(offset, rows + 1, COUNT(*edges, int64_t) - 1));
@@ -41,7 +44,11 @@ static PyObject *py_encode_examples(PyObject *self, PyObject *args) {
 }
 
 /* A bytearray that grows, and is released when it goes out of scope. */
-typedef struct { PyObject *owner; uint8_t *data; size_t size, capacity; } Growing;
+typedef struct {
+    PyObject *owner;
+    uint8_t *data;
+    size_t size, capacity;
+} Growing;
 static void release_growing(Growing *buffer) { Py_XDECREF(buffer->owner); }
 #define GROWING(name) __attribute__((cleanup(release_growing))) Growing name = {0}
 
@@ -67,7 +74,12 @@ INLINE bool append(Growing *buffer, const void *data, size_t size) {
 
 /* The values of one kind that have been taken so far. The functions that add to it return false for a value that is
    not plain, and leave no error set. None of them runs Python code. */
-typedef struct { int kind; PyObject *types; Growing *values, *edges; int64_t count; } Gathering;
+typedef struct {
+    int kind;
+    PyObject *types;
+    Growing *values, *edges;
+    int64_t count;
+} Gathering;
 
 INLINE bool add_integer(Gathering *to, int64_t value) {
     float rounded = value;
@@ -100,7 +112,8 @@ static bool add_text(Gathering *to, PyObject *text) {
 /* A NumPy number, or with `dimensions` 1 a flat array too. */
 static bool add_numpy(Gathering *to, PyObject *value, int dimensions) {
     bool is_listed = false;
-    for (Py_ssize_t i = PyTuple_Size(to->types); i--;) is_listed |= PyTuple_GetItem(to->types, i) == (PyObject *)Py_TYPE(value);
+    for (Py_ssize_t i = PyTuple_Size(to->types); i--;)
+        is_listed |= PyTuple_GetItem(to->types, i) == (PyObject *)Py_TYPE(value);
     if (!is_listed) return false;
     BUFFER(view);
     if (PyObject_GetBuffer(value, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) return declined();
@@ -109,7 +122,8 @@ static bool add_numpy(Gathering *to, PyObject *value, int dimensions) {
     int kind = code == 'f' ? KIND_FLOAT : strchr("ilq", code) ? KIND_INT64 : 0;
     if (code == 'd' && !view.ndim && PyFloat_Check(value)) return add_float(to, PyFloat_AsDouble(value));
     if (kind != to->kind) return false;
-    if ((size_t)view.itemsize == item_size(kind, 1)) return to->count += view.len / view.itemsize, append(to->values, view.buf, view.len);
+    if ((size_t)view.itemsize == item_size(kind, 1))
+        return to->count += view.len / view.itemsize, append(to->values, view.buf, view.len);
     for (Py_ssize_t at = 0; at + 4 <= view.len; at += 4) {
         int32_t narrow;
         memcpy(&narrow, (const char *)view.buf + at, 4);
@@ -147,10 +161,14 @@ static bool start(Gathering *gathering) {
 }
 
 static PyObject *py_gather_values(PyObject *self, PyObject *args) {
-    BUFFER(offsets); BUFFER(nulls); GROWING(values); GROWING(edges);
+    BUFFER(offsets);
+    BUFFER(nulls);
+    GROWING(values);
+    GROWING(edges);
     PyObject *items;
     Gathering gathering = {.values = &values, .edges = &edges};
-    if (!PyArg_ParseTuple(args, "O!iO!w*w*", &PyList_Type, &items, &gathering.kind, &PyTuple_Type, &gathering.types, &offsets, &nulls))
+    if (!PyArg_ParseTuple(args, "O!iO!w*w*", &PyList_Type, &items, &gathering.kind, &PyTuple_Type, &gathering.types,
+                          &offsets, &nulls))
         return NULL;
     size_t rows = PyList_Size(items);
     REQUIRE(gathering.kind >= KIND_BYTES && gathering.kind <= KIND_INT64);
@@ -182,7 +200,12 @@ static bool add_entry(Growing *out, Gathering *gathering, PyObject *name, PyObje
     const char *key = PyUnicode_AsUTF8AndSize(name, &key_size);
     if (!key) return declined();
     int64_t offsets[] = {0, gathering->count};
-    SourceColumn column = {(const uint8_t *)key, key_size, gathering->kind, gathering->values->data, offsets, &is_null,
+    SourceColumn column = {(const uint8_t *)key,
+                           key_size,
+                           gathering->kind,
+                           gathering->values->data,
+                           offsets,
+                           &is_null,
                            (const int64_t *)gathering->edges->data};
     if (!reserve(out, encoded_size_bound(&column, 1, 1))) return false;
     out->size += encode_feature(&column, out->data + out->size);
@@ -190,7 +213,9 @@ static bool add_entry(Growing *out, Gathering *gathering, PyObject *name, PyObje
 }
 
 static PyObject *py_encode_record(PyObject *self, PyObject *args) {
-    GROWING(out); GROWING(values); GROWING(edges);
+    GROWING(out);
+    GROWING(values);
+    GROWING(edges);
     PyObject *record, *forms, *name, *value;
     Gathering gathering = {.values = &values, .edges = &edges};
     if (!PyArg_ParseTuple(args, "O!O!O!", &PyDict_Type, &record, &PyDict_Type, &forms, &PyTuple_Type, &gathering.types))

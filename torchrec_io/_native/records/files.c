@@ -134,12 +134,13 @@ __attribute__((noinline)) static size_t read_all(const FilePool *pool, const int
             __builtin_prefetch((const void *)(mapped + offsets[ahead] + at));
 
         int64_t size = into->sizes[row];
-        for (stop = row + 1; stop < into->count && files[stop] == files[row] &&
-                             (uint64_t)offsets[stop] == (uint64_t)offsets[row] + size &&
-                             into->starts[stop] == into->starts[row] + size; stop++)
+        for (stop = row + 1;
+             stop < into->count && files[stop] == files[row] &&
+             (uint64_t)offsets[stop] == (uint64_t)offsets[row] + size && into->starts[stop] == into->starts[row] + size;
+             stop++)
             size += into->sizes[stop];
-        bool whole = read_range(pool, &pool->files[files[row]], (uint8_t *)into->data + into->starts[row], size,
-                                offsets[row]);
+        bool whole =
+            read_range(pool, &pool->files[files[row]], (uint8_t *)into->data + into->starts[row], size, offsets[row]);
         memset(failed + row, !whole, stop - row);
         failures += whole ? 0 : stop - row;
     }
@@ -150,12 +151,14 @@ __attribute__((noinline)) static size_t read_all(const FilePool *pool, const int
 enum { PROBES = 8, LONGEST_ANNOUNCEMENT = 128 << 10, SMALL_SET_CALLS = 32 };
 
 static bool is_cached(const FilePool *pool, PooledFile *file, int64_t offset) {
-    int kept = LOAD(file->descriptor), descriptor = kept >= 0 ? kept : open(pool->paths + file->path_offset, O_RDONLY | O_CLOEXEC);
+    int kept = LOAD(file->descriptor),
+        descriptor = kept >= 0 ? kept : open(pool->paths + file->path_offset, O_RDONLY | O_CLOEXEC);
     uint8_t byte;
     bool cached = descriptor < 0 || preadv2(descriptor, &(struct iovec){&byte, 1}, 1, offset, RWF_NOWAIT) >= 0;
     uintptr_t mapped = LOAD(file->address);
     /* Not every file system can tell that way. */
-    if (!cached && errno != EAGAIN && mapped) cached = mincore((void *)(mapped + (offset & -sysconf(_SC_PAGESIZE))), 1, &byte) || byte & 1;
+    if (!cached && errno != EAGAIN && mapped)
+        cached = mincore((void *)(mapped + (offset & -sysconf(_SC_PAGESIZE))), 1, &byte) || byte & 1;
     if (kept < 0 && descriptor >= 0) close(descriptor);
     return cached;
 }
@@ -164,7 +167,8 @@ static void announce(const FilePool *pool, PooledFile *file, int64_t offset, int
     int borrowed = !LOAD(file->address) && LOAD(file->descriptor) < 0 ? open_file(pool, file) : -1;
     uintptr_t mapped = LOAD(file->address);
     offset &= -sysconf(_SC_PAGESIZE);
-    for (int64_t size; (size = stop - offset) > 0; offset += LONGEST_ANNOUNCEMENT) { /* The system cuts longer ones short. */
+    for (int64_t size; (size = stop - offset) > 0;
+         offset += LONGEST_ANNOUNCEMENT) { /* The system cuts longer ones short. */
         size = size < LONGEST_ANNOUNCEMENT ? size : LONGEST_ANNOUNCEMENT;
         if (mapped) madvise((void *)(mapped + offset), size, MADV_WILLNEED);
         else posix_fadvise(borrowed >= 0 ? borrowed : LOAD(file->descriptor), offset, size, POSIX_FADV_WILLNEED);
@@ -176,36 +180,42 @@ static void announce(const FilePool *pool, PooledFile *file, int64_t offset, int
 static bool is_small_set(const FilePool *pool, const int64_t *sizes, size_t count) {
     uint64_t wanted = 0, total = 0;
     for (size_t row = 0; row < count; row++) wanted += sizes[row];
-    for (size_t file = 0; file < pool->file_count && total / SMALL_SET_CALLS <= wanted; file++) total += pool->files[file].size;
+    for (size_t file = 0; file < pool->file_count && total / SMALL_SET_CALLS <= wanted; file++)
+        total += pool->files[file].size;
     return total / SMALL_SET_CALLS <= wanted;
 }
 
-void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes, size_t count) {
+void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes,
+                      size_t count) {
     if (!count) return;
     bool is_warm = true;
     size_t probes = count / PROBES + 1 < PROBES ? count / PROBES + 1 : PROBES;
     for (size_t probe = 0; is_warm && probe < probes; probe++) {
         size_t row = (2 * probe + 1) * count / (2 * probes);
-        is_warm = (uint64_t)offsets[row] >= (uint64_t)pool->files[files[row]].size || is_cached(pool, &pool->files[files[row]], offsets[row]);
+        is_warm = (uint64_t)offsets[row] >= (uint64_t)pool->files[files[row]].size ||
+                  is_cached(pool, &pool->files[files[row]], offsets[row]);
     }
     if (is_warm) return;
     if (is_small_set(pool, sizes, count)) {
-        for (PooledFile *file = pool->files; file < pool->files + pool->file_count; file++) announce(pool, file, 0, file->size);
+        for (PooledFile *file = pool->files; file < pool->files + pool->file_count; file++)
+            announce(pool, file, 0, file->size);
         return;
     }
     for (size_t row = 0, next; row < count; row = next) {
         PooledFile *file = &pool->files[files[row]];
         uint64_t stop = (uint64_t)offsets[row] + sizes[row];
-        for (next = row + 1; next < count && files[next] == files[row] && (uint64_t)offsets[next] == stop; next++) stop += sizes[next];
+        for (next = row + 1; next < count && files[next] == files[row] && (uint64_t)offsets[next] == stop; next++)
+            stop += sizes[next];
         if ((uint64_t)offsets[row] < stop && stop <= (uint64_t)file->size) announce(pool, file, offsets[row], stop);
     }
 }
 #else
-void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes, size_t count) {}
+void announce_if_cold(const FilePool *pool, const int64_t *files, const int64_t *offsets, const int64_t *sizes,
+                      size_t count) {}
 #endif
 
-size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into,
-                   size_t known, uint8_t *failed) {
+size_t read_ranges(const FilePool *pool, const int64_t *files, const int64_t *offsets, const Spans *into, size_t known,
+                   uint8_t *failed) {
     sigjmp_buf recovery;
     size_t failures;
     if (sigsetjmp(recovery, 0) == 0) {

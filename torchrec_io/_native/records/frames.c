@@ -1,8 +1,12 @@
 /* The bytes that each container puts around a payload. */
 #include "records.h"
 
-static const struct { size_t header, footer; } FRAME[] = {
-    [FRAMING_TFRECORD] = {12, 4}, [FRAMING_MXNET] = {8, 0}, [FRAMING_CHUNKED] = {4, 0},
+static const struct {
+    size_t header, footer;
+} FRAME[] = {
+    [FRAMING_TFRECORD] = {12, 4},
+    [FRAMING_MXNET] = {8, 0},
+    [FRAMING_CHUNKED] = {4, 0},
 };
 
 INLINE uint32_t masked_crc(const uint8_t *data, size_t size) {
@@ -13,12 +17,10 @@ INLINE uint32_t masked_crc(const uint8_t *data, size_t size) {
 /* The payload length that a header states. UINT64_MAX for a bad header or an MXNet record in parts. */
 INLINE uint64_t stated_length(int framing, const uint8_t *header) {
     switch (framing) {
-    case FRAMING_TFRECORD:
-        return masked_crc(header, 8) == load32(header + 8) ? load64(header) : UINT64_MAX;
+    case FRAMING_TFRECORD: return masked_crc(header, 8) == load32(header + 8) ? load64(header) : UINT64_MAX;
     case FRAMING_MXNET:
         return load32(header) == 0xced7230a && !(load32(header + 4) >> 29) ? load32(header + 4) : UINT64_MAX;
-    default:
-        return load32(header);
+    default: return load32(header);
     }
 }
 
@@ -49,8 +51,8 @@ size_t find_tfrecord_header(const uint8_t *data, size_t size) {
     return size;
 }
 
-size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *checksums, bool verify,
-               int64_t *starts, int64_t *sizes) {
+size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *checksums, bool verify, int64_t *starts,
+               int64_t *sizes) {
     size_t declined = 0;
     for (size_t i = 0; i < frames->count; i++) {
         int framing = framings[i];
@@ -58,7 +60,9 @@ size_t unframe(const Spans *frames, const uint8_t *framings, const uint32_t *che
         uint64_t size = frames->sizes[i], header = FRAME[framing].header;
         uint64_t length = size >= header ? stated_length(framing, frame) : UINT64_MAX;
         /* In a plain file, a chunk's last frame runs on over the next chunk's header. */
-        if (framing == FRAMING_CHUNKED && length <= size && size == length + 24 && load32(frame + 4 + length) == 0x01020304) size -= 20;
+        if (framing == FRAMING_CHUNKED && length <= size && size == length + 24 &&
+            load32(frame + 4 + length) == 0x01020304)
+            size -= 20;
         bool intact = length <= size && frame_size(framing, length) == size;
         if (intact && verify && framing == FRAMING_TFRECORD)
             intact = masked_crc(frame + header, length) == load32(frame + header + length);

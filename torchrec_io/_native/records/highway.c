@@ -1,7 +1,9 @@
 /* The 64-bit HighwayHash under Riegeli's key. formats/highway.py has the same in plain Python. */
 #include "records.h"
 
-typedef struct { uint64_t v0[4], v1[4], mul0[4], mul1[4]; } State;
+typedef struct {
+    uint64_t v0[4], v1[4], mul0[4], mul1[4];
+} State;
 enum { PACKET = 32, FINAL_ROUNDS = 4 };
 
 /* Where each byte of a pair of lanes comes from, when their products are mixed back in. */
@@ -62,7 +64,9 @@ uint64_t highway_hash_portable(const uint8_t *data, size_t size) {
 #define AVX2 __attribute__((target("avx2")))
 #define LOAD_LANES(from) _mm256_loadu_si256((const __m256i *)(from))
 
-typedef struct { __m256i v0, v1, mul0, mul1; } WideState;
+typedef struct {
+    __m256i v0, v1, mul0, mul1;
+} WideState;
 
 AVX2 INLINE void absorb_wide(WideState *s, __m256i packet) {
     __m256i zipper = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)ZIPPER));

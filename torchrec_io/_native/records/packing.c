@@ -35,11 +35,13 @@ INLINE int32_t least_room_from(const uint64_t *has_row, int32_t size, int32_t wo
     return bits ? word * 64 + __builtin_ctzll(bits) : NONE;
 }
 
-static int32_t best_fit(const Shelves *shelves, const int32_t *sizes, size_t count, int32_t capacity, int32_t width, int32_t *rows) {
+static int32_t best_fit(const Shelves *shelves, const int32_t *sizes, size_t count, int32_t capacity, int32_t width,
+                        int32_t *rows) {
     int32_t row_count = 0, words = width / 64 + 1;
     memset(shelves->has_row, 0, words * sizeof(uint64_t));
     for (size_t place = 0; place < count; place++) {
-        int32_t item = shelves->by_size[place], size = sizes[item], room = least_room_from(shelves->has_row, size, words), row;
+        int32_t item = shelves->by_size[place], size = sizes[item],
+                room = least_room_from(shelves->has_row, size, words), row;
         if (room == NONE) {
             row = row_count++;
             room = capacity;
@@ -57,9 +59,11 @@ static int32_t best_fit(const Shelves *shelves, const int32_t *sizes, size_t cou
     return row_count;
 }
 
-static void swap_at_random(const Shelves *shelves, const int32_t *sizes, size_t count, int32_t width, uint64_t key, int32_t *rows) {
+static void swap_at_random(const Shelves *shelves, const int32_t *sizes, size_t count, int32_t width, uint64_t key,
+                           int32_t *rows) {
     int32_t *load = memset(shelves->load, 0, count * sizeof(int32_t));
-    for (size_t place = 0; place < count; place++) load[rows[shelves->by_size[place]]] += sizes[shelves->by_size[place]];
+    for (size_t place = 0; place < count; place++)
+        load[rows[shelves->by_size[place]]] += sizes[shelves->by_size[place]];
     for (size_t turn = 0; turn < SWAP_PASSES * count; turn++) {
         size_t place = turn % count, other_place = place + random_bits(key, turn) % (SWAP_REACH + 1);
         if (other_place >= count) continue;
@@ -73,8 +77,8 @@ static void swap_at_random(const Shelves *shelves, const int32_t *sizes, size_t 
     }
 }
 
-bool fit_rows(const int32_t *sizes, const int64_t *edges, size_t groups, int32_t width, const uint64_t *keys, int32_t *rows,
-              int64_t *row_counts) {
+bool fit_rows(const int32_t *sizes, const int64_t *edges, size_t groups, int32_t width, const uint64_t *keys,
+              int32_t *rows, int64_t *row_counts) {
     size_t most = 1;
     for (size_t group = 0; group < groups; group++)
         if ((size_t)(edges[group + 1] - edges[group]) > most) most = edges[group + 1] - edges[group];
@@ -88,14 +92,16 @@ bool fit_rows(const int32_t *sizes, const int64_t *edges, size_t groups, int32_t
         size_t count = sort_by_size(own_sizes, edges[group + 1] - edges[group], shelves.by_size, shelves.first_row);
         int64_t tight = best_fit(&shelves, own_sizes, count, width, width, own_rows);
         int64_t loose = best_fit(&shelves, own_sizes, count, width - width / 200, width, own_rows);
-        row_counts[group] = loose <= tight + tight / 64 ? loose : best_fit(&shelves, own_sizes, count, width, width, own_rows);
+        row_counts[group] =
+            loose <= tight + tight / 64 ? loose : best_fit(&shelves, own_sizes, count, width, width, own_rows);
         if (keys) swap_at_random(&shelves, own_sizes, count, width, keys[group], own_rows);
     }
     free(memory);
     return true;
 }
 
-void number_segments(const int64_t *lengths, const int64_t *edges, size_t rows, size_t width, int64_t *positions, int64_t *segments) {
+void number_segments(const int64_t *lengths, const int64_t *edges, size_t rows, size_t width, int64_t *positions,
+                     int64_t *segments) {
     for (size_t row = 0; row < rows; row++) {
         size_t at = row * width, end = at + width;
         for (int64_t segment = edges[row]; segment < edges[row + 1]; segment++) {

@@ -7,15 +7,17 @@
 #include <emmintrin.h>
 #endif
 
-typedef struct { const uint8_t *at, *end; } Bytes;
+typedef struct {
+    const uint8_t *at, *end;
+} Bytes;
 
 /* How every writer encodes an entry that holds one small number or word: nearly all of a table. */
 typedef struct {
     uint64_t key_mask, key_start; /* Of the key's first eight bytes. */
     uint64_t value_head;          /* The six bytes between key and number, were the number's length zero. */
     uint32_t longest_value;
-    uint32_t entry_head;          /* The four before the key, less the entry's length. */
-    int32_t follower;             /* The column that came next last time. Most writers keep their key order. */
+    uint32_t entry_head; /* The four before the key, less the entry's length. */
+    int32_t follower;    /* The column that came next last time. Most writers keep their key order. */
 } Shortcut;
 
 static const uint8_t ALREADY_PUT[1];
@@ -23,8 +25,8 @@ static const uint8_t ALREADY_PUT[1];
 struct Parser {
     Column *columns;
     size_t column_count;
-    Bytes *found;      /* Per column: its Feature in this record, or NULL. */
-    int32_t *slots;    /* Hash table from key to column. */
+    Bytes *found;   /* Per column: its Feature in this record, or NULL. */
+    int32_t *slots; /* Hash table from key to column. */
     size_t slot_mask;
     Shortcut *shortcuts; /* Per column, and one more whose follower comes first. */
     const uint8_t *base, *limit;
@@ -96,7 +98,11 @@ INLINE uint64_t varint_ends_in_block(const uint8_t *block) {
 /* ---- values ---- */
 
 /* Where a Feature's values go. `out` is NULL when they are only counted. */
-typedef struct { uint8_t *out; size_t count, capacity; const Words *words; } Sink;
+typedef struct {
+    uint8_t *out;
+    size_t count, capacity;
+    const Words *words;
+} Sink;
 
 INLINE bool put(Sink *sink, const void *values, size_t count, size_t item_size) {
     if (sink->out) {
@@ -217,9 +223,10 @@ static bool put_feature(const Parser *parser, int kind, Sink *sink, Bytes featur
             uint8_t tag = *list.at++;
             bool intact;
             if (tag == 0x0a)
-                intact = read_delimited(&list, &item) && (kind == KIND_BYTES   ? put_bytes(parser, sink, item)
-                                                         : kind == KIND_FLOAT ? put_floats_as(kind, sink, item)
-                                                                              : put_packed_varints(parser, sink, item));
+                intact =
+                    read_delimited(&list, &item) && (kind == KIND_BYTES   ? put_bytes(parser, sink, item)
+                                                     : kind == KIND_FLOAT ? put_floats_as(kind, sink, item)
+                                                                          : put_packed_varints(parser, sink, item));
             else if (tag == 0x0d && kind == KIND_FLOAT) intact = take(&list, 4, &item) && put(sink, item.at, 1, 4);
             else if (tag == 0x08 && kind == KIND_INT64) intact = read_varint(&list, &value) && put(sink, &value, 1, 8);
             else intact = skip_field(&list, tag);
@@ -240,7 +247,8 @@ INLINE Sink open_sink(const Column *column, size_t row) {
     if (!column->values) return (Sink){.words = words};
     size_t item_size = item_size_of(column);
     if (column->width >= 0) return (Sink){column->values + row * column->width * item_size, 0, column->width, words};
-    return (Sink){column->values + column->value_total * item_size, 0, column->value_capacity - column->value_total, words};
+    return (Sink){column->values + column->value_total * item_size, 0, column->value_capacity - column->value_total,
+                  words};
 }
 
 INLINE bool close_sink(Column *column, size_t row, const Sink *sink) {
@@ -255,7 +263,8 @@ static bool put_steps(const Parser *parser, Column *column, size_t row, Bytes st
     while (steps.at < steps.end) {
         Bytes feature;
         Sink sink = open_sink(column, row);
-        if (*steps.at++ != 0x0a || !read_delimited(&steps, &feature) || !put_feature(parser, column->kind, &sink, feature))
+        if (*steps.at++ != 0x0a || !read_delimited(&steps, &feature) ||
+            !put_feature(parser, column->kind, &sink, feature))
             return false;
         if (column->values) {
             if (column->step_total == column->step_capacity) return false;
@@ -287,7 +296,8 @@ INLINE size_t hash_key(Bytes key, bool sequence) {
 INLINE bool has_key(const Parser *parser, const Column *column, Bytes key, bool sequence) {
     size_t size = key.end - key.at;
     if (size != column->key_size || sequence != column->sequence) return false;
-    if (size - 1 < 8 && parser->limit - key.at >= 8) return !((load64(key.at) ^ load64(column->key)) << (64 - 8 * size));
+    if (size - 1 < 8 && parser->limit - key.at >= 8)
+        return !((load64(key.at) ^ load64(column->key)) << (64 - 8 * size));
     return memcmp(key.at, column->key, size) == 0;
 }
 
@@ -305,7 +315,9 @@ static bool split_unusual_entry(Bytes entry, Bytes *key, Bytes *value) {
         uint8_t tag = *entry.at++;
         if (tag == 0x12 && has_value) return false;
         has_value |= tag == 0x12;
-        if (!(tag == 0x0a ? read_delimited(&entry, key) : tag == 0x12 ? read_delimited(&entry, value) : skip_field(&entry, tag)))
+        if (!(tag == 0x0a   ? read_delimited(&entry, key)
+              : tag == 0x12 ? read_delimited(&entry, value)
+                            : skip_field(&entry, tag)))
             return false;
     }
     return true;
@@ -333,7 +345,8 @@ INLINE bool put_scalar(const Parser *parser, int32_t index, size_t row, Bytes *m
     size_t key_size = column->key_size;
     if ((size_t)(parser->limit - at) < key_size + 18 || (load32(at) & 0xffff80ff) != shortcut->entry_head) return false;
     size_t entry_size = at[1] + 2, size = entry_size - key_size - 10;
-    if (size - 1 >= shortcut->longest_value || entry_size > (size_t)(map->end - at) || (load64(at + 4) & shortcut->key_mask) != shortcut->key_start ||
+    if (size - 1 >= shortcut->longest_value || entry_size > (size_t)(map->end - at) ||
+        (load64(at + 4) & shortcut->key_mask) != shortcut->key_start ||
         load64(at + 4 + key_size) << 16 != (shortcut->value_head + size * 0x010001000100) << 16 ||
         (key_size > 8 && memcmp(at + 12, column->key + 8, key_size - 8)))
         return false;
@@ -389,7 +402,8 @@ static bool parse_example(const Parser *shared, size_t row, Bytes payload) {
         const uint8_t *start = payload.at;
         uint8_t tag = *payload.at++;
         if ((tag != 0x0a && tag != 0x12) || !read_delimited(&payload, &map)) return false;
-        if (map.at == map.end && map.end != start + 2) return false; /* No writer of Examples stores nothing at length. */
+        if (map.at == map.end && map.end != start + 2)
+            return false; /* No writer of Examples stores nothing at length. */
         if (!find_features(parser, row, map, tag == 0x12)) return false;
     }
     for (size_t index = 0; index < parser->column_count; index++) {
@@ -427,9 +441,10 @@ static bool parse_mxnet_image(const Parser *parser, size_t row, Bytes payload, b
     if (parser->no_other_keys && parser->column_count != 3) return false;
     for (Column *column = parser->columns; column < parser->columns + parser->column_count; column++) {
         Sink sink = open_sink(column, row);
-        bool intact = is_named(column, "image")   ? column->kind == KIND_BYTES && put_bytes(parser, &sink, payload)
-                     : is_named(column, "label") ? put_floats_as(column->kind, &sink, labels)
-                     : is_named(column, "id") && column->kind == KIND_INT64 && put(&sink, header.at + 8, 1, 8);
+        bool intact = is_named(column, "image") ? column->kind == KIND_BYTES && put_bytes(parser, &sink, payload)
+                      : is_named(column, "label")
+                          ? put_floats_as(column->kind, &sink, labels)
+                          : is_named(column, "id") && column->kind == KIND_INT64 && put(&sink, header.at + 8, 1, 8);
         if (!intact || !close_sink(column, row, &sink)) return false;
     }
     return true;
@@ -437,7 +452,8 @@ static bool parse_mxnet_image(const Parser *parser, size_t row, Bytes payload, b
 
 /* Takes the whole of `message` if it is a single field with this tag. */
 INLINE bool only_field(Bytes message, uint8_t tag, Bytes *out) {
-    return message.at < message.end && *message.at++ == tag && read_delimited(&message, out) && message.at == message.end;
+    return message.at < message.end && *message.at++ == tag && read_delimited(&message, out) &&
+           message.at == message.end;
 }
 
 /* Dense float32 rows as the SageMaker SDK writes them. */
@@ -447,7 +463,8 @@ static bool parse_sagemaker(const Parser *parser, size_t row, Bytes payload) {
         Bytes entry, key, value, tensor;
         uint8_t tag = *payload.at++;
         if ((tag != 0x0a && tag != 0x12) || !read_delimited(&payload, &entry) || !split_entry(entry, &key, &value) ||
-            !is_text(key, "values") || !only_field(value, 0x12, &tensor) || !only_field(tensor, 0x0a, &floats[tag == 0x12]))
+            !is_text(key, "values") || !only_field(value, 0x12, &tensor) ||
+            !only_field(tensor, 0x0a, &floats[tag == 0x12]))
             return false;
     }
     if (parser->no_other_keys && parser->column_count != (size_t)!!floats[0].at + !!floats[1].at) return false;
@@ -462,7 +479,8 @@ static bool parse_sagemaker(const Parser *parser, size_t row, Bytes payload) {
 /* A table has more columns than the processor follows by itself. */
 INLINE void prefetch_cells(const Parser *parser, size_t row) {
     for (const Column *column = parser->columns; column < parser->columns + parser->column_count; column++)
-        if (column->width == 1) __builtin_prefetch((const void *)((uintptr_t)column->values + row * item_size_of(column)), 1);
+        if (column->width == 1)
+            __builtin_prefetch((const void *)((uintptr_t)column->values + row * item_size_of(column)), 1);
 }
 
 bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, const int64_t *rows) {
@@ -470,14 +488,18 @@ bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, 
     for (size_t i = 0; i < payloads->count; i++) {
         size_t row = rows ? (size_t)rows[i] : i;
         /* Payloads of a shuffle window lie far apart. */
-        for (int64_t at = 0; payloads->size > 1 << 20 && i + 3 < payloads->count && at < payloads->sizes[i + 3] + 63 && at < 1024; at += 64)
+        for (int64_t at = 0;
+             payloads->size > 1 << 20 && i + 3 < payloads->count && at < payloads->sizes[i + 3] + 63 && at < 1024;
+             at += 64)
             __builtin_prefetch((const void *)((uintptr_t)payloads->data + payloads->starts[i + 3] + at));
         if (row % 8 == 0) prefetch_cells(parser, row + 16);
-        Bytes payload = {payloads->data + payloads->starts[i], payloads->data + payloads->starts[i] + payloads->sizes[i]};
+        Bytes payload = {payloads->data + payloads->starts[i],
+                         payloads->data + payloads->starts[i] + payloads->sizes[i]};
         if (payloads->sizes[i] > INT32_MAX) return false;
-        if (!(contents[i] == CONTENT_EXAMPLE     ? parse_example(parser, row, payload)
-              : contents[i] == CONTENT_SAGEMAKER ? parse_sagemaker(parser, row, payload)
-                                                 : parse_mxnet_image(parser, row, payload, contents[i] == CONTENT_INSIGHTFACE)))
+        if (!(contents[i] == CONTENT_EXAMPLE ? parse_example(parser, row, payload)
+              : contents[i] == CONTENT_SAGEMAKER
+                  ? parse_sagemaker(parser, row, payload)
+                  : parse_mxnet_image(parser, row, payload, contents[i] == CONTENT_INSIGHTFACE)))
             return false;
     }
     return true;
@@ -486,8 +508,10 @@ bool parse_rows(Parser *parser, const Spans *payloads, const uint8_t *contents, 
 /* Moves past up to `count` varints. Returns how many there were. */
 static int64_t skip_varints(Bytes *in, int64_t count) {
     int64_t skipped = 0;
-    for (; count - skipped > 64 && in->end - in->at >= 64; in->at += 64) skipped += __builtin_popcountll(varint_ends_in_block(in->at));
-    for (; count - skipped > 8 && in->end - in->at >= 8; in->at += 8) skipped += (varint_ends(load64(in->at)) >> 7) * 0x0101010101010101 >> 56;
+    for (; count - skipped > 64 && in->end - in->at >= 64; in->at += 64)
+        skipped += __builtin_popcountll(varint_ends_in_block(in->at));
+    for (; count - skipped > 8 && in->end - in->at >= 8; in->at += 8)
+        skipped += (varint_ends(load64(in->at)) >> 7) * 0x0101010101010101 >> 56;
     for (; skipped < count && in->at < in->end; in->at++) skipped += *in->at < 0x80;
     return skipped;
 }
@@ -509,9 +533,12 @@ static bool put_slice(const Parser *parser, Bytes feature, const Slice *slice, i
 bool parse_slices(Parser *parser, const Spans *payloads, const Slice *slices, int64_t *out) {
     parser->base = payloads->data, parser->limit = payloads->data + payloads->size;
     for (size_t i = 0; i < payloads->count; i++) {
-        Bytes payload = {payloads->data + payloads->starts[i], payloads->data + payloads->starts[i] + payloads->sizes[i]}, map;
+        Bytes payload = {payloads->data + payloads->starts[i],
+                         payloads->data + payloads->starts[i] + payloads->sizes[i]},
+              map;
         parser->found[0].at = NULL;
-        if (!only_field(payload, 0x0a, &map) || !find_features(parser, 0, map, false) || !put_slice(parser, parser->found[0], &slices[i], out))
+        if (!only_field(payload, 0x0a, &map) || !find_features(parser, 0, map, false) ||
+            !put_slice(parser, parser->found[0], &slices[i], out))
             return false;
     }
     return true;
@@ -519,7 +546,8 @@ bool parse_slices(Parser *parser, const Spans *payloads, const Slice *slices, in
 
 static Shortcut shortcut_for(const Column *column) {
     Shortcut shortcut = {.follower = -1, .entry_head = 0x8000}; /* Matches nothing. */
-    if (column->width != 1 || (column->kind == KIND_BYTES && !column->words.buckets) || column->key_size > 100) return shortcut;
+    if (column->width != 1 || (column->kind == KIND_BYTES && !column->words.buckets) || column->key_size > 100)
+        return shortcut;
     shortcut.longest_value = column->kind == KIND_BYTES ? 120 : 8;
     shortcut.key_mask = column->key_size < 8 ? (1ull << 8 * column->key_size) - 1 : ~0ull;
     shortcut.key_start = load64(column->key) & shortcut.key_mask;
@@ -531,9 +559,11 @@ static Shortcut shortcut_for(const Column *column) {
 Parser *new_parser(Column *columns, size_t column_count, bool no_other_keys) {
     size_t slot_count = 16;
     while (slot_count < 4 * column_count) slot_count *= 2;
-    Parser *parser = calloc(1, sizeof(Parser) + (column_count + 1) * (sizeof(Bytes) + sizeof(Shortcut)) + slot_count * sizeof(int32_t));
+    Parser *parser = calloc(1, sizeof(Parser) + (column_count + 1) * (sizeof(Bytes) + sizeof(Shortcut)) +
+                                   slot_count * sizeof(int32_t));
     if (!parser) return NULL;
-    *parser = (Parser){.columns = columns, .column_count = column_count, .slot_mask = slot_count - 1, .no_other_keys = no_other_keys};
+    *parser = (Parser){
+        .columns = columns, .column_count = column_count, .slot_mask = slot_count - 1, .no_other_keys = no_other_keys};
     parser->found = (Bytes *)(parser + 1);
     parser->shortcuts = (Shortcut *)(parser->found + column_count + 1);
     parser->slots = memset(parser->shortcuts + column_count + 1, -1, slot_count * sizeof(int32_t));

@@ -33,8 +33,8 @@ INLINE bool find_section(const uint8_t *base, const uint8_t *at, const uint8_t *
     return true;
 }
 
-static bool open_chunk(const uint8_t *base, const uint8_t *chunk, size_t size, uint64_t count, uint64_t decoded, bool verify,
-                       Section *sizes, Section *values) {
+static bool open_chunk(const uint8_t *base, const uint8_t *chunk, size_t size, uint64_t count, uint64_t decoded,
+                       bool verify, Section *sizes, Section *values) {
     if (size < CHUNK_HEADER || load64(chunk) != highway_hash(chunk + 8, CHUNK_HEADER - 8)) return false;
     uint64_t stored = load64(chunk + 8), sizes_bytes;
     if (load64(chunk + 24) != (count << 8 | 'r') || load64(chunk + 32) != decoded) return false;
@@ -44,12 +44,15 @@ static bool open_chunk(const uint8_t *base, const uint8_t *chunk, size_t size, u
     int codec = *at++;
     if (codec && codec != 'z' && codec != 'b' && codec != 's') return false;
     if (!take_varint(&at, end, &sizes_bytes) || sizes_bytes > (uint64_t)(end - at)) return false;
-    if (!find_section(base, at, at + sizes_bytes, codec, sizes) || !find_section(base, at + sizes_bytes, end, codec, values)) return false;
-    return (uint64_t)values->decoded == decoded && (uint64_t)sizes->decoded >= count && (uint64_t)sizes->decoded <= 9 * count;
+    if (!find_section(base, at, at + sizes_bytes, codec, sizes) ||
+        !find_section(base, at + sizes_bytes, end, codec, values))
+        return false;
+    return (uint64_t)values->decoded == decoded && (uint64_t)sizes->decoded >= count &&
+           (uint64_t)sizes->decoded <= 9 * count;
 }
 
-size_t open_chunks(const Spans *frames, const int64_t *offsets, const int64_t *counts, const int64_t *decoded, bool verify,
-                   Section *sizes, Section *values) {
+size_t open_chunks(const Spans *frames, const int64_t *offsets, const int64_t *counts, const int64_t *decoded,
+                   bool verify, Section *sizes, Section *values) {
     size_t declined = 0;
     for (size_t i = 0; i < frames->count; i++) {
         uint8_t *frame = (uint8_t *)frames->data + frames->starts[i];
@@ -90,8 +93,8 @@ static ZstdKind walk_zstd(const uint8_t *at, size_t size, uint64_t decoded, uint
     return is_stored && copied == decoded ? ZSTD_STORED : width && !is_stored ? ZSTD_SIZED : ZSTD_OTHER;
 }
 
-Joined sort_sections(const uint8_t *data, const Section *sections, size_t count, uint8_t *out, size_t room, uint8_t *joined,
-                     int64_t *starts, uint8_t *fates) {
+Joined sort_sections(const uint8_t *data, const Section *sections, size_t count, uint8_t *out, size_t room,
+                     uint8_t *joined, int64_t *starts, uint8_t *fates) {
     Joined total = {0, 0};
     for (size_t i = 0; i < count; i++) {
         const Section *section = &sections[i];

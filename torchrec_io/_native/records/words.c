@@ -3,7 +3,9 @@
 
 static const uint64_t PRIMES[] = {0xc3a5c85c97cb3127, 0xb492b66fbe98f273, 0x9ae16a3b2f90404f};
 
-typedef struct { uint64_t first, second; } Lanes;
+typedef struct {
+    uint64_t first, second;
+} Lanes;
 
 INLINE uint64_t rotated(uint64_t value, int bits) { return value >> bits | value << (64 - bits); }
 INLINE uint64_t folded(uint64_t value) { return value ^ value >> 47; }
@@ -36,20 +38,28 @@ static uint64_t up_to_64(const uint8_t *word, size_t size, uint64_t factor) {
     uint64_t outer = merged(ends.first, ends.second, factor);
     if (size <= 32) return outer;
     uint64_t third = load64(word + 16) * factor, fourth = load64(word + 24);
-    uint64_t early = (ends.first + load64(word + size - 32)) * factor, late = (outer + load64(word + size - 24)) * factor;
-    return merged(rotated(third + fourth, 43) + rotated(early, 30) + late, third + rotated(fourth + head, 18) + early, factor);
+    uint64_t early = (ends.first + load64(word + size - 32)) * factor,
+             late = (outer + load64(word + size - 24)) * factor;
+    return merged(rotated(third + fourth, 43) + rotated(early, 30) + late, third + rotated(fourth + head, 18) + early,
+                  factor);
 }
 
 INLINE Lanes half_block(const uint8_t *bytes, uint64_t first, uint64_t second) {
-    uint64_t start = first + load64(bytes), last = load64(bytes + 24), sum = start + load64(bytes + 8) + load64(bytes + 16);
+    uint64_t start = first + load64(bytes), last = load64(bytes + 24),
+             sum = start + load64(bytes + 8) + load64(bytes + 16);
     return (Lanes){sum + last, rotated(second + start + last, 21) + rotated(sum, 44) + start};
 }
 
-typedef struct { uint64_t x, y, z; Lanes front, back; } Mixer;
+typedef struct {
+    uint64_t x, y, z;
+    Lanes front, back;
+} Mixer;
 
 INLINE void add_block(Mixer *state, const uint8_t *block, uint64_t factor, uint64_t weight) {
-    uint64_t x = rotated(state->x + state->y + state->front.first + load64(block + 8), 37) * factor ^ state->back.second * weight;
-    uint64_t y = rotated(state->y + state->front.second + load64(block + 48), 42) * factor + state->front.first * weight + load64(block + 40);
+    uint64_t x = rotated(state->x + state->y + state->front.first + load64(block + 8), 37) * factor ^
+                 state->back.second * weight;
+    uint64_t y = rotated(state->y + state->front.second + load64(block + 48), 42) * factor +
+                 state->front.first * weight + load64(block + 40);
     uint64_t z = rotated(state->z + state->back.first, 33) * factor;
     Lanes front = half_block(block, state->front.second * factor, x + state->back.first);
     *state = (Mixer){z, y, x, front, half_block(block + 32, z + state->back.second, y + load64(block + 16))};
