@@ -60,7 +60,7 @@ def test_windows_is_refused_by_name(monkeypatch):
 
 
 def test_the_c_code_avoids_what_breaks_on_an_older_python_than_its_builds():
-    sources = {path.name: path.read_text() for path in (ROOT / "torchrec_io/_native").glob("*.[ch]")}
+    sources = {path.name: path.read_text() for path in (ROOT / "torchrec_io/_native").rglob("*.[ch]")}
     assert set(re.findall(r"Py_RETURN_\w+", "".join(sources.values()))) == {"Py_RETURN_NONE"}
     assert '#define Py_RETURN_NONE return Py_BuildValue("")' in sources["binding.h"]
     assert [name for name, text in sources.items() if "<Python.h>" in text] == ["binding.h"]
