@@ -121,6 +121,7 @@ def test_number_lists_are_written_and_read_with_named_sizes(tmp_path, both_paths
         rio.RecordDataset(path, {"x": rio.Float(("n", 5))})[0]
 
 
+@pytest.mark.skipif(not hasattr(tv_tensors, "KeyPoints"), reason="torchvision is too old")
 def test_inspect_suggests_specs_that_read_sound_points_and_raw_masks(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 5, (6, 8), np.uint8)
     record = {"image": encode_image(pixels), "mask": pixels.tobytes(), "height": 6, "width": 8, "voice": sound(99)}

@@ -24,8 +24,9 @@ FEATURES = {
     "masks": rio.Mask(raw="int32", shape=(None, "height", "width")),
     "boxes": rio.Boxes(),
     "labels": rio.Int64((None,)),
-    "points": rio.KeyPoints(),
 }
+POINTS = {"points": rio.KeyPoints()} if hasattr(tv_tensors, "KeyPoints") else {}
+FEATURES |= POINTS
 STEPS = {
     "flips": [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()],
     "resizes": [v2.Resize((67, 130)), v2.RandomResize(30, 150), v2.RandomShortestSize([40, 77, 120], 130)],
@@ -55,7 +56,7 @@ def record(number, size):
         "masks": rng.integers(0, 1000, (count, *size), np.int32),
         "boxes": corners.reshape(-1, 4),
         "labels": np.arange(count),
-        "points": rng.uniform(0, 50, (3, 2)),
+        "points": rng.uniform(0, 50, (3, 2)).astype(np.float32),
     }
 
 
@@ -100,6 +101,8 @@ def replayed(step, sample, drawn):
 
 @pytest.mark.parametrize("name", STEPS)
 def test_for_the_same_draw_they_equal_torchvisions(shard, name):
+    if not POINTS and isinstance(STEPS[name][-1], v2.SanitizeBoundingBoxes):
+        pytest.skip("an old torchvision takes every mask for a stack, and raises")
     stream = rio.IterableRecordDataset(shard, FEATURES, transform=v2.Compose(STEPS[name]))
     source, numbers = stream._source, np.arange(30)
     assert source.transform is None
@@ -111,7 +114,7 @@ def test_for_the_same_draw_they_equal_torchvisions(shard, name):
             theirs = replayed(step, theirs, drawn)
         assert not drawn
         assert psnr(ours["image"], theirs["image"]) > 38
-        for key in ("mask", "masks", "labels", "boxes", "points"):
+        for key in ("mask", "masks", "labels", "boxes", *POINTS):
             assert type(ours[key]) is type(theirs[key])
             assert getattr(ours[key], "canvas_size", 0) == getattr(theirs[key], "canvas_size", 0)
             torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-3)

@@ -61,6 +61,11 @@ class Pool(ThreadPoolExecutor):
         self.shutdown(wait, cancel_futures=True)
 
 
+def call_later(seconds: float, call: Callable[[], None]) -> None:
+    """Unless Python exits first. A daemon thread would abort the process if it were inside C++ code at that time."""
+    threading.Thread(target=lambda: _exiting.wait(seconds) or call(), name="torchrec_io-later").start()
+
+
 def _raise_if_stopped() -> None:
     if any(event.is_set() for event in getattr(_own, "stopping", ())):
         raise CancelledError

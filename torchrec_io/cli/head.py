@@ -31,7 +31,7 @@ def _as_json(value: Any, full: bool, shorten: bool) -> Any:
         if value.dtype.kind != "f":
             return value.tolist()
         # Through text, so that float32's 0.1 stays 0.1. JSON has no NaN or infinity, so those stay text.
-        return [number if math.isfinite(number := float(text)) else text for text in value.astype(str).tolist()]
+        return [number if math.isfinite(number := float(text)) else text for text in map(str, value)]
     if (content := content_of(value)) in ("text", "empty"):
         return value.decode()
     whole = {"base64": base64.b64encode(value).decode()} if full or len(value) <= _SHORT_BYTES else {}

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from ..._util.threads import ordered_map, pause
+from ..._util.threads import call_later, ordered_map, pause
 
 Result = TypeVar("Result")
 
@@ -101,9 +101,7 @@ class _Board:
         finally:
             has_left.set()
             heart.join()
-            cleaner = threading.Timer(_KEPT_SECONDS, _delete_all, [self.posts])
-            cleaner.daemon = True
-            cleaner.start()
+            call_later(_KEPT_SECONDS, lambda: _delete_all(self.posts))
 
     def make_room(self, kept: int) -> None:
         """A rank that is this far behind does these tasks again."""
