@@ -99,10 +99,18 @@ def replayed(step, sample, drawn):
     return sample
 
 
+def sanitizes_beside_a_plain_mask():
+    boxes = tv_tensors.BoundingBoxes([[0, 0, 2, 2]], format="XYXY", canvas_size=(3, 3))
+    try:
+        return v2.SanitizeBoundingBoxes(labels_getter=None)(boxes, tv_tensors.Mask(torch.zeros(3, 3)))
+    except IndexError:
+        return None
+
+
 @pytest.mark.parametrize("name", STEPS)
 def test_for_the_same_draw_they_equal_torchvisions(shard, name):
-    if not POINTS and isinstance(STEPS[name][-1], v2.SanitizeBoundingBoxes):
-        pytest.skip("an old torchvision takes every mask for a stack, and raises")
+    if isinstance(STEPS[name][-1], v2.SanitizeBoundingBoxes) and not sanitizes_beside_a_plain_mask():
+        pytest.skip("this torchvision takes every mask for a stack")
     stream = rio.IterableRecordDataset(shard, FEATURES, transform=v2.Compose(STEPS[name]))
     source, numbers = stream._source, np.arange(30)
     assert source.transform is None

@@ -63,7 +63,12 @@ class Pool(ThreadPoolExecutor):
 
 def call_later(seconds: float, call: Callable[[], None]) -> None:
     """Unless Python exits first. A daemon thread would abort the process if it were inside C++ code at that time."""
-    threading.Thread(target=lambda: _exiting.wait(seconds) or call(), name="torchrec_io-later").start()
+
+    def run() -> None:
+        if not _exiting.wait(seconds):
+            call()
+
+    threading.Thread(target=run, name="torchrec_io-later").start()
 
 
 def _raise_if_stopped() -> None:
