@@ -157,6 +157,11 @@ class _ToSize(Operation):
         return self.size
 
 
+class _ToUnknownSize(Operation):
+    def size_after(self, size: Size | None) -> Size | None:
+        return None
+
+
 @dataclass(frozen=True)
 class RandomResizedCrop(_ToSize):
     scale: Bounds
@@ -183,7 +188,7 @@ class Resize(Operation):
 
 
 @dataclass(frozen=True)
-class Fit(Operation):
+class Fit(_ToUnknownSize):
     """A resize that keeps the aspect. With `longest` at 0 the image covers the frame, and at 1 it fits inside."""
 
     frame: Size
@@ -194,12 +199,9 @@ class Fit(Operation):
     def encode(self) -> list[float]:
         return _node(Code.FIT, *self.frame, self.longest, self.interpolation)
 
-    def size_after(self, size: Size | None) -> Size | None:
-        return None
-
 
 @dataclass(frozen=True)
-class Scale(Operation):
+class Scale(_ToUnknownSize):
     """A resize that keeps the aspect, by a drawn amount. `frame` bounds the longer side, or is what it fits in."""
 
     rule: ScaleRule
@@ -209,9 +211,6 @@ class Scale(Operation):
 
     def encode(self) -> list[float]:
         return _node(Code.SCALE, self.rule, *self.amount.encode(), *self.frame, self.interpolation)
-
-    def size_after(self, size: Size | None) -> Size | None:
-        return None
 
 
 class Border(NamedTuple):
@@ -260,19 +259,16 @@ class RandomCrop(_ToSize):
 
 
 @dataclass(frozen=True)
-class ZoomOut(Operation):
+class ZoomOut(_ToUnknownSize):
     ratio: Amount
     border: Border
 
     def encode(self) -> list[float]:
         return _node(Code.ZOOM_OUT, *self.ratio.encode(), *Pad(border=self.border).numbers())
 
-    def size_after(self, size: Size | None) -> Size | None:
-        return None
-
 
 @dataclass(frozen=True)
-class IoUCrop(Operation):
+class IoUCrop(_ToUnknownSize):
     scale: Bounds
     ratio: Bounds
     trials: int
@@ -280,9 +276,6 @@ class IoUCrop(Operation):
 
     def encode(self) -> list[float]:
         return _node(Code.IOU_CROP, *self.scale, *self.ratio, self.trials, *self.least_overlap.encode())
-
-    def size_after(self, size: Size | None) -> Size | None:
-        return None
 
 
 @dataclass(frozen=True)
