@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # before the group exists, or it keeps gloo's threads alive until Python exits
 from synthetic import write_points
 from torch.nn.parallel import DistributedDataParallel
 

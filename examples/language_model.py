@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # before the group exists, or it keeps gloo's threads alive until Python exits
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 

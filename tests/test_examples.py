@@ -144,3 +144,24 @@ def test_steps_and_rows_killed_on_two_processes_resume_on_three(tmp_path):
         assert len(straight) >= 240
         assert len(set(straight)) > 0.98 * len(straight)
         assert (tmp_path / name / "resized/seen-2").exists()
+
+
+def threads_left_by(script, *arguments, **options):
+    output = torchrun(1, ROOT / "tests/jobs/threads_left.py", script, *arguments, **options).stdout
+    return int(re.search(r"threads left: (\d+)", output)[1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+class TestTheProcessGroupEnds:
+    """A thread of gloo's that frees a tensor while Python exits aborts the process."""
+
+    @pytest.mark.parametrize("name", ["ddp", "language_model", "behaviour_cloning", "imagenet"])
+    def test_in_an_example(self, tmp_path, name):
+        options = [] if name == "ddp" else ["--epochs=1"]
+        assert threads_left_by(ROOT / "examples" / f"{name}.py", tmp_path, *options) == 0
+
+    def test_in_the_tutorial(self, tmp_path):
+        blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+        (tmp_path / "train.py").write_text("".join(blocks))
+        run(ROOT / "examples/synthetic.py", tmp_path / "shapes")
+        assert threads_left_by("train.py", cwd=tmp_path) == 0
