@@ -11,8 +11,7 @@ from support import frame
 from torchrec_io import RecordError
 from torchrec_io._util.spans import Spans
 from torchrec_io.compression.pieces import PackedStream
-from torchrec_io.formats import array_record as array_record_format
-from torchrec_io.formats import tfrecord
+from torchrec_io.formats import array_record as array_record_format, tfrecord
 from torchrec_io.formats.container import BadFrameError, Scan
 from torchrec_io.formats.registry import identify
 from torchrec_io.formats.riegeli import Chunks, TransposedError, unpack

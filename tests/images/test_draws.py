@@ -8,8 +8,7 @@ import pytest
 import torch
 from image_support import as_input, as_tensor, drawn_steps, fused_results, recipe_of, seeds_for, small_photo
 from scipy.stats import chi2_contingency, ks_2samp
-from timm.data import auto_augment as timm_policies
-from timm.data import random_erasing as timm_erasing
+from timm.data import auto_augment as timm_policies, random_erasing as timm_erasing
 from timm.data.transforms import RandomResizedCropAndInterpolation
 from torchvision import transforms as v1
 from torchvision.transforms import v2

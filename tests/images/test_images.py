@@ -10,8 +10,7 @@ import scipy.stats
 import torch
 from image_support import PHOTOS, as_tensor, dataset_of, psnr, recipe_of, rendering_of
 from support import FIXTURES, encode_image, run, write
-from torchvision import transforms as v1
-from torchvision import tv_tensors
+from torchvision import transforms as v1, tv_tensors
 from torchvision.transforms import v2
 
 import torchrec_io as rio

@@ -15,8 +15,7 @@ from image_support import (
     small_photo,
 )
 from scipy.stats import kstest
-from timm.data import auto_augment as timm_policies
-from timm.data import transforms as timm_transforms
+from timm.data import auto_augment as timm_policies, transforms as timm_transforms
 from timm.data.random_erasing import RandomErasing as TimmErasing
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2

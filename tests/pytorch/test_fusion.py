@@ -15,8 +15,7 @@ from scipy.stats import ks_2samp
 from support import encode_image, python_path, through_json, write
 from timm.data import create_transform
 from torch.utils.data import DataLoader, default_collate
-from torchvision import transforms as v1
-from torchvision import tv_tensors
+from torchvision import transforms as v1, tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 import torchrec_io as rio

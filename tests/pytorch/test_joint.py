@@ -5,8 +5,7 @@ import pytest
 import torch
 from support import encode_image, write
 from tfds_support import make_folder, node, tensor
-from torchvision import transforms as v1
-from torchvision import tv_tensors
+from torchvision import transforms as v1, tv_tensors
 from torchvision.transforms import v2
 
 import torchrec_io as rio

@@ -14,8 +14,7 @@ from support import ID, flip, id_frames, ids
 import torchrec_io as rio
 from torchrec_io.order.shares import Placement
 from torchrec_io.pipeline.jobs import Batching, plan_epochs
-from torchrec_io.pytorch.loader import batching
-from torchrec_io.pytorch.loader import stats as stats_module
+from torchrec_io.pytorch.loader import batching, stats as stats_module
 from torchrec_io.records.shard_records import ShardRecords
 
 

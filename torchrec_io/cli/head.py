@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..features.judging import records_of
 from ..features.schema import as_stored
-from ..inspection.survey import content_of, records_of
+from ..inspection.survey import content_of
 from ..records.shard_set import ShardSet
 from .opening import find
 

@@ -27,10 +27,10 @@ from ..payloads.serializing import is_mxnet_image, serialize_example
 from ..records.class_names import classes_of
 from ..records.patterns import Paths
 from ..records.payloads import Payloads
-from ..records.reads import LONGEST_READ, in_parts, read_payloads
+from ..records.reads import in_parts, read_payloads
 from ..records.selection import Selection, checked_indexes
 from ..records.shard_records import ShardRecords
-from ..records.shard_set import ShardSet
+from ..records.shard_set import LONGEST_READ, ShardSet
 from ..writing.record_encoder import flat_names
 from ..writing.sharing import ConvertingWriter
 from ..writing.writer import WriterOptions

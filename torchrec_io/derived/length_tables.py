@@ -19,13 +19,13 @@ from ..features.decoders import Context
 from ..features.schema import SpecSchema
 from ..features.specs.audio import AudioLengths
 from ..images.decoding import stated_sizes
-from ..records.feature_tables import UNREADABLE, FeatureTables
+from ..records.feature_tables import FeatureTables
 from ..records.from_starts import first_record
 from ..records.payloads import Payloads
 from ..records.reads import read_payloads
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
-from ..records.shard_tables import Survey
+from ..records.shard_tables import UNREADABLE, Survey
 from .common import raise_unless_skipped
 
 _CHUNK = 1 << 20

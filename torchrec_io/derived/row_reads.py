@@ -18,11 +18,11 @@ from ..features.specs import decoder_for
 from ..order.packing import Segments
 from ..payloads.cutting import Cut
 from ..payloads.dtypes import numpy_dtype
-from ..records.feature_tables import UNREADABLE
 from ..records.payloads import Composites, Payloads
 from ..records.reads import plan_reads
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
+from ..records.shard_tables import UNREADABLE
 from .clips import Clip
 from .step_reads import StepPlaces, StepReads
 from .step_tables import StepTables

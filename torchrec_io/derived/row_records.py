@@ -16,9 +16,9 @@ from ..features.schema import Schema
 from ..images.recipe import ImagePlan
 from ..order.packing import BestFit, EndToEnd, Segments
 from ..order.permutation import Use, derive_key
-from ..records.feature_tables import UNREADABLE
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
+from ..records.shard_tables import UNREADABLE
 from .common import DerivedRecords, raise_unless_skipped
 from .length_tables import LengthTables
 from .row_reads import PIECE_TOKENS, PieceRowReads, Pieces, RowReads

@@ -15,9 +15,9 @@ from ..features.columns import FeaturePath
 from ..features.schema import Schema
 from ..images.recipe import ImagePlan
 from ..order.permutation import Use, derive_key, random_bits
-from ..records.feature_tables import UNREADABLE
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
+from ..records.shard_tables import UNREADABLE
 from .clips import Clip
 from .common import DerivedRecords, raise_unless_skipped
 from .step_reads import StepPlaces, StepReads

@@ -12,13 +12,13 @@ from .._util.spans import Spans
 from ..errors import CorruptRecordError, FeatureError, LimitError
 from ..payloads.cutting import Cut, cut_up
 from ..payloads.messages import BadPayloadError
-from ..records.feature_tables import UNREADABLE, FeatureTables
+from ..records.feature_tables import FeatureTables
 from ..records.from_starts import first_record
 from ..records.payloads import Payloads
 from ..records.reads import NOWHERE, read_payloads
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
-from ..records.shard_tables import Survey
+from ..records.shard_tables import UNREADABLE, Survey
 
 
 def _entries(payload: memoryview, content: int, offset: int, cuts: Sequence[Cut]) -> list[Array | None]:

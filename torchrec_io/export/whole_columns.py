@@ -15,8 +15,8 @@ from ..features.columns import Column, Corners, Dense, Final
 from ..payloads.dtypes import bfloat16_to_float32, name_of
 from ..pipeline.run import read_records
 from ..pipeline.source import Source
-from ..records.reads import LONGEST_READ
 from ..records.selection import Selection
+from ..records.shard_set import LONGEST_READ
 
 _MOST_IN_GROUP = 1 << 16
 

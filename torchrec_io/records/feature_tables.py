@@ -23,8 +23,7 @@ from .index.array_file import BadIndexError, parse_array_file, read_array_file, 
 from .index.sharing import do_together
 from .selection import Selection
 from .shard_set import ShardSet
-from .shard_tables import UNREADABLE as UNREADABLE
-from .shard_tables import VERSION, Arrays, ShardTables, Survey
+from .shard_tables import UNREADABLE as UNREADABLE, VERSION, Arrays, ShardTables, Survey
 
 _UNUSED_DAYS, _MOST_THREADS = 30, 16
 

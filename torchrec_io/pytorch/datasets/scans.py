@@ -20,8 +20,8 @@ from ...features.specs import Bytes, Decoded, Image, decoder_for
 from ...inspection.survey import first_kind
 from ...payloads.stored import Key
 from ...pipeline.source import ErrorPolicy, Source
-from ...records.feature_tables import UNREADABLE
 from ...records.shard_set import ShardSet
+from ...records.shard_tables import UNREADABLE
 from ...tfds.description import Leaf
 from ...tfds.leaf_decoders import LeafDecoder, StepsDecoder
 from ..transforms.user_code import user_code_for

@@ -18,9 +18,9 @@ from ...features.columns import FeaturePath, Objects
 from ...features.decoders import Context
 from ...features.judging import sampled_payloads
 from ...features.schema import flatten
-from ...records.feature_tables import UNREADABLE
 from ...records.payloads import Payloads
 from ...records.reads import read_payloads
+from ...records.shard_tables import UNREADABLE
 from ..batches.samples import to_torch
 from ..loader.stream import core_of
 from .iterable import IterableRecordDataset
