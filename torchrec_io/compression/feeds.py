@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,14 @@ _LOCAL_READ, _REMOTE_READ, _SMALL_READ = 2 << 20, 16 << 20, 4096
 _LOCAL_HOP, _REMOTE_HOP, _FIRST_REMOTE_READ = 64 << 10, 1 << 20, 128 << 10
 
 
+class Fault(NamedTuple):
+    """Why a compressed stream stops."""
+
+    cause: str
+    hides_data: bool = True
+    is_checksum: bool = False
+
+
 class Feed(Protocol):
     @property
     def end(self) -> int:
@@ -29,7 +37,7 @@ class Feed(Protocol):
 
 
 class PlainFeed:
-    def __init__(self, source: ByteSource, advance: Callable[[int], None]) -> None:
+    def __init__(self, source: ByteSource, advance: Callable[[int], None] = lambda _: None) -> None:
         self._source, self._advance = source, advance
         self.end = source.size
         self._buffer = np.empty(min(_REMOTE_READ if source.remote else _LOCAL_READ, source.size), np.uint8).data
@@ -55,12 +63,9 @@ class PlainFeed:
 
     def copy(self, offset: int, size: int) -> bytearray:
         """Up to `size` bytes: fewer only where the file ends."""
-        buffered = bytearray(self.at(offset, 1)[:size])
-        return (
-            buffered
-            if len(buffered) == size
-            else buffered + read(self._source, offset + len(buffered), size - len(buffered))
-        )
+        data = bytearray(self.at(offset, 1)[:size])
+        data += read(self._source, offset + len(data), size - len(data))
+        return data
 
     def find(self, word: bytes, offset: int, alignment: int = 1) -> int:
         """The next place of `word`, or the end."""
@@ -78,7 +83,7 @@ class InflatingFeed:
     The stream stops at damage, and `fault` says why. `resume` goes on from the next gzip member.
     """
 
-    def __init__(self, source: ByteSource, compression: str, advance: Callable[[int], None]) -> None:
+    def __init__(self, source: ByteSource, compression: str, advance: Callable[[int], None] = lambda _: None) -> None:
         self._source, self._compression = source, compression
         self._stored = PlainFeed(source, advance)
         self._stored_offset = self._member_offset = 0
@@ -88,8 +93,7 @@ class InflatingFeed:
         self._pieces: list[Piece] = []
         self._open_piece: Piece | None = None
         self._histories = bytearray()
-        self.fault: str | None = None
-        self.fault_hides_data = self.fault_is_checksum = False
+        self.fault: Fault | None = None
         self.failed_checksum = False
 
     def pieces(self) -> Pieces:
@@ -136,20 +140,19 @@ class InflatingFeed:
         self._stored_offset += step.consumed
         self.end += step.produced
         # zlib has one error code for all damage, so only its fixed messages tell a checksum from the rest.
-        self.fault_is_checksum = step.error in ("incorrect data check", "incorrect length check")
-        if self.fault_is_checksum:
+        if step.error in ("incorrect data check", "incorrect length check"):
             self.failed_checksum = True
             # A gzip trailer's length follows its checksum. If neither ends the member, damage made it end early.
             unread = 4 * (self._compression == "gzip" and step.error == "incorrect data check")
             after = bytes(self._stored.copy(self._stored_offset + unread, 8))
             ended_early = any(after) and not after.startswith(GZIP_MAGIC)
-            self._stop_member(f"the {self._compression} stream fails its checksum", hides_data=ended_early)
+            self._stop_member(Fault(f"the {self._compression} stream fails its checksum", ended_early, True))
         elif step.error:
-            self._stop_member(f"the {self._compression} data is damaged ({step.error})", hides_data=True)
+            self._stop_member(Fault(f"the {self._compression} data is damaged ({step.error})"))
         elif step.ended:
-            self._stop_member(None, hides_data=False)
+            self._stop_member(None)
         elif not len(stored) and not step.produced:
-            self._stop_member(f"the file is cut short: its {self._compression} stream has no end", hides_data=True)
+            self._stop_member(Fault(f"the file is cut short: its {self._compression} stream has no end"))
         elif step.unused_bits is not None:
             self._close_piece()
             history_start = len(self._histories)
@@ -165,6 +168,6 @@ class InflatingFeed:
             self._pieces.append(self._open_piece._replace(stop=self.end, stored_stop=self._stored_offset))
         self._open_piece = None
 
-    def _stop_member(self, fault: str | None, *, hides_data: bool) -> None:
+    def _stop_member(self, fault: Fault | None) -> None:
         self._close_piece()
-        self._member, self.fault, self.fault_hides_data = None, fault, hides_data
+        self._member, self.fault = None, fault

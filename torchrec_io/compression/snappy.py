@@ -13,8 +13,9 @@ import numpy as np
 
 from .._util.arrays import Buffer
 from .._util.limits import INFLATED_BYTES
+from .._util.wire import take_varint
 from ..storage.files import ByteSource
-from .feeds import PlainFeed
+from .feeds import Fault, PlainFeed
 from .pieces import BadPieceError, Codec, Piece, Pieces
 
 WORD = 4
@@ -27,26 +28,16 @@ _TRIAL_BYTES = 1 << 12  # what a trial counts as, at least
 _CUT = "the file is cut short inside a snappy block"
 
 
-def _decoded_length(block: Buffer) -> tuple[int, int]:
-    """What a block states, and where its elements start. 0 if it states nothing."""
-    length = 0
-    for place, byte in enumerate(block[:5]):
-        length |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return length, place + 1
-    return 0, 0
-
-
 def _lengths(start: Buffer) -> tuple[int, int] | None:
     """The stored and decoded lengths, if a block can start so."""
-    stored, (decoded, _) = int.from_bytes(start[:WORD], "big"), _decoded_length(start[WORD:])
+    stored, (decoded, _) = int.from_bytes(start[:WORD], "big"), take_varint(start, WORD, _BLOCK_START)
     is_possible = 0 < decoded <= stored * _BEST_RATIO and stored <= 32 + decoded + decoded // 6
     return (stored, decoded) if is_possible else None
 
 
 def _decoded_start(block: bytes, size: int) -> bytes:
     """Up to `size` bytes of a block that may be cut or damaged further on, which no library decodes."""
-    (length, at), out = _decoded_length(block), bytearray()
+    (length, at), out = take_varint(block, 0, _BLOCK_START - WORD), bytearray()
     while len(out) < min(size, length) and at < len(block):
         tag = block[at]
         kind, count = tag & 3, (tag >> 2) + 1
@@ -73,7 +64,7 @@ def possible_starts(head: bytes, size: int) -> Iterator[bytes]:
 
 def first_block(source: ByteSource) -> bytes | None:
     """Decoded; or the second, if only the first one's length is intact."""
-    stored = PlainFeed(source, lambda _: None)
+    stored = PlainFeed(source)
     for first in (0, WORD):
         after = first + WORD + int.from_bytes(stored.copy(first, WORD), "big")
         for offset in (first, after, after + WORD):
@@ -110,7 +101,7 @@ class SnappyFeed:
         self._owed: int | None = 0  # by the current group. Not known after damage.
         self._empty_groups = 0
         self._trial_bytes = 8 * source.size + (1 << 20)  # so that searching takes no more than linear time
-        self.fault: str | None = None
+        self.fault: Fault | None = None
         self.bad_groups: list[int] = []  # where in the stream a group's length proved wrong, with no loss
 
     def pieces(self) -> Pieces:
@@ -122,7 +113,7 @@ class SnappyFeed:
             try:
                 self._step(offset)
             except BadPieceError as error:
-                self.fault = str(error)
+                self.fault = Fault(str(error))
         return memoryview(self._buffer)[offset - self._start :]
 
     def _step(self, wanted: int) -> None:
@@ -189,6 +180,6 @@ class SnappyFeed:
             sizes = np.ndarray(min(len(stretch) - _BLOCK_START, _SEARCHED_AT_ONCE), ">u4", stretch, strides=(1,))
             room = min(self._stored.end - start, 16 << 20)
             for at in np.flatnonzero((sizes >= _SMALLEST_SOUGHT) & (sizes <= room)).tolist():
-                width = _decoded_length(stretch[at + WORD : at + _BLOCK_START])[1]
-                if not stretch[at + WORD + width] & 3 and at + WORD + int(sizes[at]) <= self._stored.end - start:
+                first_tag = take_varint(stretch, at + WORD, at + _BLOCK_START)[1] or at + WORD
+                if not stretch[first_tag] & 3 and at + WORD + int(sizes[at]) <= self._stored.end - start:
                     yield start + at

@@ -34,7 +34,6 @@ class _ZlibState(ctypes.Structure):
 
 
 class _Library(NamedTuple):
-    name: str
     init: Any
     inflate: Any
     get_window: Any
@@ -45,9 +44,7 @@ def _zlib_ng() -> _Library:
     from zlib_ng import zlib_ng
 
     found = ctypes.CDLL(zlib_ng.__file__)
-    return _Library(
-        "zlib-ng", found.zng_inflateInit2, found.zng_inflate, found.zng_inflateGetDictionary, found.zng_inflateEnd
-    )
+    return _Library(found.zng_inflateInit2, found.zng_inflate, found.zng_inflateGetDictionary, found.zng_inflateEnd)
 
 
 def _system_zlib() -> _Library:
@@ -57,7 +54,7 @@ def _system_zlib() -> _Library:
     def init(stream: Any, window_bits: int) -> int:
         return start(stream, window_bits, zlib.ZLIB_VERSION.encode(), ctypes.sizeof(_ZlibState))
 
-    return _Library("zlib", init, found.inflate, found.inflateGetDictionary, found.inflateEnd)
+    return _Library(init, found.inflate, found.inflateGetDictionary, found.inflateEnd)
 
 
 @functools.cache

@@ -16,6 +16,7 @@ import numpy as np
 from .._util.arrays import Buffer, offsets_of, runs_of
 from .._util.limits import INFLATED_BYTES, RECORD_BYTES
 from .._util.spans import Spans
+from .._util.wire import delimited_fields, take_varint
 from ..compression.deflate import fast_zlib
 from ..compression.feeds import PlainFeed
 from ..compression.sections import CODECS
@@ -32,12 +33,10 @@ from .riegeli import (
     Chunks,
     Header,
     TransposedError,
-    take_varint,
     unpack,
     varints,
     without_block_headers,
 )
-from .sniffing import delimited_fields
 
 NAME = "array_record"
 SIGNATURE = bytes.fromhex(
@@ -114,7 +113,7 @@ def _own_chunk(source: ByteSource, offset: int) -> tuple[Spans, int]:
 
 def _summary(record: memoryview) -> tuple[list[int], bytes] | None:
     """Of a footer's first record: the version, chunks and records; and the writer's options."""
-    fields = dict(delimited_fields(record) or [])
+    fields = dict(delimited_fields(record))
     match = _SUMMARY.match(bytes(fields.get(1, b"")))
     return match and (list(map(_number, match.groups())), match.string[match.end() :])
 
@@ -169,7 +168,7 @@ class _Walk:
 
     def __init__(self, source: ByteSource, footer: int | None) -> None:
         self._source, self._stop, self._footer = source, source.size, footer
-        self._feed = PlainFeed(source, lambda _: None)
+        self._feed = PlainFeed(source)
         self._entries = bytearray()
         self._compression: str | None = None
         self.records, self.ends_with_footer = 0, False

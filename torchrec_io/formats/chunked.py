@@ -26,12 +26,10 @@ from .container import (
     BadFrameError,
     Damage,
     DataChecksumError,
-    Encoder,
     Framing,
     Layout,
     OffsetList,
     Scan,
-    digest_of,
     walk,
 )
 
@@ -111,13 +109,13 @@ def _unpack(stored: bytearray, compression: str | None, where: str) -> _Unpacked
             block = memoryview(stored)[piece.stored_start : piece.stored_stop]
             decode_piece(piece, block, b"", 0, out[piece.start : piece.stop])
         return out, pieces, b""
-    feed, body, size = InflatingFeed(MemorySource(stored), "gzip", lambda _: None), bytearray(), 0
+    feed, body, size = InflatingFeed(MemorySource(stored), "gzip"), bytearray(), 0
     while len(view := feed.at(size, 1)):
         INFLATED_BYTES.check(size := size + len(view), where)
         if size <= _USUAL_CHUNK_BYTES:  # a larger one gets its memory only once it is known to be within the limit
             body += view
     if feed.fault:
-        raise BadPieceError(feed.fault)
+        raise BadPieceError(feed.fault.cause)
     if len(body) < size:
         body = read(PackedStream(MemorySource(stored), feed.pieces()))
     table, histories = feed.pieces()
@@ -127,7 +125,6 @@ def _unpack(stored: bytearray, compression: str | None, where: str) -> _Unpacked
 class _Indexer:
     def __init__(self, name: str, found: OffsetList) -> None:
         self._name, self._found = name, found
-        self._checksums: list[Array] = [np.zeros(0, np.uint32)]
         self._pieces: list[Piece] = []
         self._histories = bytearray()
         self._size = 0
@@ -139,7 +136,7 @@ class _Indexer:
     def add_damage(self, offset: int, cause: str, lost: int) -> None:
         self._found.damage.append(Damage(self._found.count, lost, offset, cause))
         self._found.extend(np.full(lost, self._size))
-        self._checksums.append(np.zeros(lost, np.uint32))
+        self._found.checksums += bytes(4 * lost)
 
     def add_chunk(self, offset: int, chunk: _Chunk, unpacked: _Unpacked) -> None:
         compression = _COMPRESSORS[chunk.compressor]
@@ -157,7 +154,7 @@ class _Indexer:
             self.add_damage(offset, f"its chunk claims {chunk.records:,} records and holds {frames.count:,}", lost=0)
         offsets = frames.finish(at)
         self._found.extend(offsets[:-1] + self._size)
-        self._checksums.append(Spans(body, offsets[:-1], np.diff(offsets)).checksums())
+        self._found.checksums += Spans(body, offsets[:-1], np.diff(offsets)).checksums().tobytes()
         start, history = offset + _HEADER.size, len(self._histories)
         shift = Piece(self._size, self._size, start, start, 0, 0, history, history)
         self._pieces += [Piece(*map(sum, zip(piece, shift, strict=True))) for piece in pieces]
@@ -166,17 +163,16 @@ class _Indexer:
         self._compression = self._compression or compression
 
     def finish(self) -> Layout:
-        offsets, checksums = self._found.finish(self._size), np.concatenate(self._checksums)
-        pieces, digest = Pieces.of(self._pieces, self._histories), digest_of(checksums.tobytes())
+        pieces = Pieces.of(self._pieces, self._histories)
+        layout = self._found.layout(self._size, self._compression, pieces)
+        layout.checksums = np.frombuffer(self._found.checksums, np.uint32)
         starts, _, stored_starts, stored_stops = pieces.table.T[:4]
         back_to_back = len(starts) and (stored_starts[1:] - stored_stops[:-1] == _HEADER.size).all()
-        if self._compression or self._found.damage or not back_to_back:
-            return Layout(
-                offsets, self._compression, pieces=pieces, checksums=checksums, damage=self._found.damage, digest=digest
-            )
-        # Read it as a plain file. The last frame of each chunk then ends with the next chunk's header.
-        shifts = (stored_starts - starts)[np.searchsorted(starts, offsets, "right") - 1]
-        return Layout(offsets + shifts, checksums=checksums, digest=digest)
+        if back_to_back and not (self._compression or layout.damage):
+            # Read it as a plain file. The last frame of each chunk then ends with the next chunk's header.
+            layout.offsets += (stored_starts - starts)[np.searchsorted(starts, layout.offsets, "right") - 1]
+            layout.pieces = None
+        return layout
 
 
 def _scan_chunk(feed: PlainFeed, offset: int, indexer: _Indexer) -> int:
@@ -211,7 +207,7 @@ def _scan_chunk(feed: PlainFeed, offset: int, indexer: _Indexer) -> int:
 
 
 def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
-    feed, indexer, offset = PlainFeed(source, lambda _: None), _Indexer(source.name, run.found), 0
+    feed, indexer, offset = PlainFeed(source), _Indexer(source.name, run.found), 0
     while offset < source.size:
         start, offset = offset, _scan_chunk(feed, offset, indexer)
         run.advance(offset - start)
@@ -279,5 +275,4 @@ class _ChunkEncoder:
         return self._indexer.finish()
 
 
-def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
-    return _ChunkEncoder(write, compression)
+encoder = _ChunkEncoder

@@ -177,6 +177,10 @@ class OffsetList:
     def finish(self, end: int) -> Array:
         return np.concatenate([*self._runs, np.array([end], np.int64)])
 
+    def layout(self, end: int, compression: str | None = None, pieces: Pieces | None = None) -> Layout:
+        digest = digest_of(self.checksums)
+        return Layout(self.finish(end), compression, pieces=pieces, damage=self.damage, digest=digest)
+
 
 class ScanStoppedError(Exception):
     def __init__(self, damage: Damage) -> None:

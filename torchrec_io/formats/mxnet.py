@@ -10,12 +10,13 @@ import numpy as np
 from .._util.arrays import Array, Buffer
 from .._util.limits import RECORD_BYTES
 from .._util.spans import Spans
+from .._util.wire import delimited_fields
 from ..compression.deflate import fast_zlib
 from ..compression.feeds import PlainFeed
 from ..errors import LimitError
 from ..storage.files import ByteSource, read
-from .container import BadFrameError, Content, Encoder, Framing, Layout, OffsetList, Scan, digest_of_bytes, walk
-from .sniffing import IMAGE_HEADER, delimited_fields, have_mxnet_headers, image_format, is_sagemaker_record
+from .container import BadFrameError, Content, Framing, Layout, OffsetList, Scan, digest_of_bytes, walk
+from .sniffing import IMAGE_HEADER, have_mxnet_headers, image_format, is_sagemaker_record
 
 NAME = "mxnet"
 FRAMING = Framing.MXNET
@@ -75,11 +76,8 @@ def _note_damage(feed: PlainFeed, offset: int, found: OffsetList) -> int:
     """Returns where the next record starts."""
     header = bytes(feed.at(offset, 8)[:8])
     if header and _MAGIC.startswith(header[:4]):
-        cause = (
-            "the file is cut short inside this record"
-            if _next_record(feed, offset) == feed.end
-            else "its parts do not join"
-        )
+        is_last = _next_record(feed, offset) == feed.end
+        cause = "the file is cut short inside this record" if is_last else "its parts do not join"
     elif not found.count or _lacks_only_its_magic(feed, offset, header):
         cause = "it does not start with RecordIO's magic word"
     else:  # nothing starts here, so the length that led here is wrong
@@ -185,7 +183,7 @@ def payload(frame: memoryview, verify: bool, checksum: int) -> Buffer:
 
 
 class _MxnetEncoder:
-    def __init__(self, write: Callable[[Buffer], object]) -> None:
+    def __init__(self, write: Callable[[Buffer], object], compression: str | None) -> None:
         self._write = write
         self._offsets, self._size, self._crc = OffsetList(), 0, 0
 
@@ -213,5 +211,4 @@ def _frame_part(flag: int, data: bytes) -> bytes:
     return _MAGIC + struct.pack("<I", flag << 29 | len(data)) + data + bytes(-len(data) % 4)
 
 
-def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
-    return _MxnetEncoder(write)
+encoder = _MxnetEncoder

@@ -14,6 +14,7 @@ import numpy as np
 from .. import _native
 from .._util.arrays import Array, Buffer, offsets_of
 from .._util.spans import Spans
+from .._util.wire import take_varint
 from ..compression.sections import CODECS, Section, decode_sections
 from .container import BadFrameError
 from .highway import highway_hash
@@ -75,14 +76,12 @@ def without_block_headers(frame: Buffer, offset: int) -> bytes:
     return b"".join([frame[:first], *(frame[at + BLOCK_HEADER_BYTES : at + BLOCK_BYTES] for at in blocks)])
 
 
-def take_varint(data: Buffer, at: int, stop: int) -> tuple[int, int]:
+def _take_length(data: Buffer, at: int, stop: int) -> tuple[int, int]:
     """Its value, and where it ends."""
-    value = 0
-    for place, byte in enumerate(data[at : min(at + _LONGEST_VARINT, stop)]):
-        value |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return value, at + place + 1
-    raise BadFrameError("its chunk has a malformed length")
+    length, end = take_varint(data, at, min(at + _LONGEST_VARINT, stop))
+    if not end:
+        raise BadFrameError("its chunk has a malformed length")
+    return length, end
 
 
 def varints(data: Array) -> tuple[Array, Array]:
@@ -99,7 +98,7 @@ def varints(data: Array) -> tuple[Array, Array]:
 
 
 def _section(chunk: Buffer, codec: int, start: int, stop: int) -> Section:
-    decoded, start = take_varint(chunk, start, stop) if codec else (stop - start, start)
+    decoded, start = _take_length(chunk, start, stop) if codec else (stop - start, start)
     return Section(codec, start, stop - start, decoded)
 
 
@@ -117,7 +116,7 @@ def _open_chunk(chunk: memoryview, count: int, decoded: int, verify: bool) -> tu
     codec = chunk[HEADER_BYTES]
     if codec not in CODECS:
         raise BadFrameError(f"its chunk has the unknown codec {codec}")
-    sizes_bytes, start = take_varint(chunk, HEADER_BYTES + 1, stop)
+    sizes_bytes, start = _take_length(chunk, HEADER_BYTES + 1, stop)
     if start + sizes_bytes > stop:
         raise BadFrameError("its chunk has a malformed length")
     sizes = _section(chunk, codec, start, start + sizes_bytes)

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from .._util.arrays import Buffer
+from .._util.wire import delimited_fields
 
 _IMAGE_SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -26,26 +27,8 @@ def image_format(data: Buffer) -> str | None:
     return match.lastgroup if match else None
 
 
-def delimited_fields(data: Buffer) -> list[tuple[int, memoryview]] | None:
-    """The (number, bytes) fields of a protobuf message that has no other kind, or None if `data` is not one."""
-    data, fields, at = memoryview(data), [], 0
-    while at < len(data):
-        tag, size, shift = data[at], 0, 0
-        while (at := at + 1) < len(data) and shift < 35:
-            size |= (data[at] & 0x7F) << shift
-            shift += 7
-            if data[at] < 0x80:
-                break
-        at += 1
-        if tag & 0x87 != 2 or tag < 8 or at + size > len(data):
-            return None
-        fields.append((tag >> 3, data[at : at + size]))
-        at += size
-    return fields
-
-
 def is_map_entry(data: Buffer) -> bool:
-    return sorted(number for number, _ in delimited_fields(data) or []) == [1, 2]
+    return sorted(number for number, _ in delimited_fields(data)) == [1, 2]
 
 
 def _could_have_mxnet_header(data: Buffer) -> bool:
@@ -65,5 +48,5 @@ def have_mxnet_headers(payloads: Sequence[Buffer]) -> bool:
 
 def is_sagemaker_record(data: Buffer) -> bool:
     """Its map entries stand at the top level. An Example's are one level down, and all have field number 1."""
-    entries = [delimited_fields(entry) for number, entry in delimited_fields(data) or [] if number <= 2]
+    entries = [delimited_fields(entry) for number, entry in delimited_fields(data) if number <= 2]
     return bool(entries) and all(entry and [number for number, _ in entry] == [1, 2] for entry in entries)

@@ -24,12 +24,10 @@ from .container import (
     Damage,
     DamageKind,
     DataChecksumError,
-    Encoder,
     Framing,
     Layout,
     OffsetList,
     Scan,
-    digest_of,
     walk,
 )
 
@@ -178,29 +176,35 @@ def _scan_to_end(feed: Feed, offset: int, found: OffsetList, name: str, longest:
         found.add_damage(found.pop(), cause, kind=DamageKind.CUT)
 
 
+def _scan_past_faults(feed: InflatingFeed | SnappyFeed, found: OffsetList, source: ByteSource) -> bool:
+    """Whether there were any."""
+    offset, had_fault = 0, False
+    while True:
+        _scan_to_end(feed, offset, found, source.name, source.size * _BEST_DEFLATE_RATIO)
+        if not (fault := feed.fault):
+            return had_fault
+        kind = DamageKind.STREAM_CHECKSUM if fault.is_checksum else DamageKind.BROKEN
+        if not (found.ends_with_damage and found.damage[-1].lost):
+            found.add_damage(feed.end, fault.cause, lost=int(fault.hides_data), kind=kind)
+        elif found.damage[-1].kind == DamageKind.CUT:  # the stream's fault is why the record looked cut
+            found.damage[-1] = found.damage[-1]._replace(cause=fault.cause, kind=kind)
+        if not feed.resume():
+            return True
+        had_fault = True
+        # A snappy block starts anywhere in a record.
+        offset = _next_header(feed, feed.end) if isinstance(feed, SnappyFeed) else feed.end
+
+
 def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
     found = run.found
     if compression is None:
         _scan_to_end(PlainFeed(source, run.advance), 0, found, source.name, source.size)
-        return Layout(found.finish(source.size), damage=found.damage, digest=digest_of(found.checksums))
+        return found.layout(source.size)
     if compression == "snappy":
         return _scan_snappy(source, run)
     feed = InflatingFeed(source, compression, run.advance)
-    had_fault = False
-    while True:
-        _scan_to_end(feed, feed.end, found, source.name, source.size * _BEST_DEFLATE_RATIO)
-        if not feed.fault:
-            break
-        had_fault = True
-        kind = DamageKind.STREAM_CHECKSUM if feed.fault_is_checksum else DamageKind.BROKEN
-        if not (found.ends_with_damage and found.damage[-1].lost):
-            found.add_damage(feed.end, feed.fault, lost=int(feed.fault_hides_data), kind=kind)
-        elif found.damage[-1].kind == DamageKind.CUT:  # the stream's fault is why the record looked cut
-            found.damage[-1] = found.damage[-1]._replace(cause=feed.fault, kind=kind)
-        if not feed.resume():
-            break
-    layout = Layout(found.finish(feed.end), compression, pieces=feed.pieces(), damage=found.damage)
-    layout.digest = digest_of(found.checksums)
+    had_fault = _scan_past_faults(feed, found, source)
+    layout = found.layout(feed.end, compression, feed.pieces())
     has_records_after_damage = any(damage.record + damage.lost < found.count for damage in found.damage)
     if feed.failed_checksum or (has_records_after_damage and had_fault):
         _blame_records(PackedStream(source, feed.pieces()), layout)
@@ -208,22 +212,12 @@ def scan(source: ByteSource, compression: str | None, run: Scan) -> Layout:
 
 
 def _scan_snappy(source: ByteSource, run: Scan) -> Layout:
-    found, feed, offset = run.found, SnappyFeed(source, run.advance), 0
-    while True:
-        _scan_to_end(feed, offset, found, source.name, source.size * _BEST_DEFLATE_RATIO)
-        if not feed.fault:
-            break
-        if not found.ends_with_damage:
-            found.add_damage(feed.end, feed.fault)
-        elif found.damage[-1].kind == DamageKind.CUT:
-            found.damage[-1] = found.damage[-1]._replace(cause=feed.fault, kind=DamageKind.BROKEN)
-        if not feed.resume():
-            break
-        offset = _next_header(feed, feed.end)  # a block starts anywhere in a record
-    offsets, cause = found.finish(feed.end), "a group of snappy blocks states the wrong length"
-    notes = [Damage(int(offsets[:-1].searchsorted(at)), 0, at, cause) for at in feed.bad_groups]
-    damage = sorted(found.damage + notes, key=lambda damage: damage[:2])
-    return Layout(offsets, "snappy", pieces=feed.pieces(), damage=damage, digest=digest_of(found.checksums))
+    feed, cause = SnappyFeed(source, run.advance), "a group of snappy blocks states the wrong length"
+    _scan_past_faults(feed, run.found, source)
+    layout = run.found.layout(feed.end, "snappy", feed.pieces())
+    notes = [Damage(int(layout.offsets[:-1].searchsorted(at)), 0, at, cause) for at in feed.bad_groups]
+    layout.damage = sorted(layout.damage + notes, key=lambda damage: damage[:2])
+    return layout
 
 
 def _blame_records(stream: ByteSource, layout: Layout) -> None:
@@ -307,9 +301,7 @@ class _TfRecordEncoder:
 
     def finish(self) -> Layout:
         pieces = self._deflater.finish() if self._deflater else None
-        digest = digest_of(self._offsets.checksums)
-        return Layout(self._offsets.finish(self._size), self._compression, pieces=pieces, digest=digest)
+        return self._offsets.layout(self._size, self._compression, pieces)
 
 
-def encoder(write: Callable[[Buffer], object], compression: str | None) -> Encoder:
-    return _TfRecordEncoder(write, compression)
+encoder = _TfRecordEncoder

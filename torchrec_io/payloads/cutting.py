@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._util.arrays import Array, Buffer, offsets_of, runs_of
+from .._util.wire import NotDelimitedError, encoded_field, fields_between
 from ..errors import plural
 from ..formats.container import Content
 from .messages import BadPayloadError
-from .stored import Key, Kind, Values, describe_record, kind_of, stored_features
+from .serializing import serialize_example
+from .stored import Key, Kind, describe_record, kind_of, stored_features
 
 _FIRST, _SECOND = 0x0A, 0x12  # the tags of a message's first two fields
 _LENGTH_BYTES = 5  # a header writes each length in this many, so that all pieces get one of the same size
@@ -37,23 +39,11 @@ class _UnusualError(Exception):
     """The encoding may be valid, but no common writer makes it."""
 
 
-def _fields(data: memoryview, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Each one's tag, and the start and stop of its content."""
-    while start < stop:
-        tag, size, shift = data[start], 0, 0
-        while (start := start + 1) < stop and data[start] >= 0x80 and shift < 28:
-            size, shift = size | (data[start] & 0x7F) << shift, shift + 7
-        if tag & 0x87 != 2 or start >= stop or (size := size | data[start] << shift) >= stop - start:
-            raise _UnusualError
-        yield tag, start + 1, start + 1 + size
-        start += 1 + size
-
-
 def _features_in(data: memoryview) -> dict[Key, tuple[int, int]]:
     places = {}
-    for tag, *whole_map in _fields(data, 0, len(data)):
-        for entry_tag, *entry in _fields(data, *whole_map):
-            parts = list(_fields(data, *entry))
+    for tag, *whole_map in fields_between(data, 0, len(data)):
+        for entry_tag, *entry in fields_between(data, *whole_map):
+            parts = list(fields_between(data, *entry))
             if tag not in (_FIRST, _SECOND) or entry_tag != _FIRST or [part[0] for part in parts] != [_FIRST, _SECOND]:
                 raise _UnusualError
             name = str(data[parts[0][1] : parts[0][2]], "utf-8", "surrogateescape")
@@ -63,7 +53,7 @@ def _features_in(data: memoryview) -> dict[Key, tuple[int, int]]:
 
 def _only_field(data: memoryview, start: int, stop: int, tag: int) -> tuple[int, int]:
     """An empty message counts as an empty field."""
-    found = list(_fields(data, start, stop)) or [(tag, stop, stop)]
+    found = list(fields_between(data, start, stop)) or [(tag, stop, stop)]
     if len(found) > 1 or found[0][0] != tag:
         raise _UnusualError
     return found[0][1:]
@@ -73,7 +63,7 @@ def _value_edges(data: memoryview, start: int, stop: int, kind: Kind) -> Array:
     """Where each value of a Feature starts, and where the last one stops."""
     start, stop = _only_field(data, start, stop, kind << 3 | 2)
     if kind == Kind.BYTES:
-        items = list(_fields(data, start, stop))
+        items = list(fields_between(data, start, stop))
         if any(tag != _FIRST for tag, _, _ in items):
             raise _UnusualError
         return np.array([start, *(end for _, _, end in items)])
@@ -88,7 +78,7 @@ def _value_edges(data: memoryview, start: int, stop: int, kind: Kind) -> Array:
 
 
 def _rows(data: memoryview, place: tuple[int, int], cut: Cut) -> Array:
-    strings = np.array(list(_fields(data, *_only_field(data, *place, _FIRST))), np.int64).reshape(-1, 3)
+    strings = np.array(list(fields_between(data, *_only_field(data, *place, _FIRST))), np.int64).reshape(-1, 3)
     starts, sizes = strings[:, 1], strings[:, 2] - strings[:, 1]
     if (strings[:, 0] != _FIRST).any() or (len(sizes) > 1 and cut.row_bytes > 1 and (sizes == 1).all()):
         raise _UnusualError
@@ -110,7 +100,7 @@ def _pieces(data: memoryview, places: Mapping[Key, tuple[int, int]], cut: Cut) -
             raise BadPayloadError(f"no feature {cut.key.name!r}. {advice}.\n{holdings}")
         return np.zeros((0, 2), np.int64)
     if cut.key.sequence:
-        steps = np.array(list(_fields(data, *places[cut.key])), np.int64).reshape(-1, 3)
+        steps = np.array(list(fields_between(data, *places[cut.key])), np.int64).reshape(-1, 3)
         if (steps[:, 0] != _FIRST).any():
             raise _UnusualError
         return steps[:, 1:]
@@ -133,42 +123,18 @@ def _pieces(data: memoryview, places: Mapping[Key, tuple[int, int]], cut: Cut) -
     return np.stack([edges[borders[:-1]], edges[borders[1:]]], axis=1)
 
 
-def _varint(value: int) -> bytes:
-    groups = [value >> shift & 0x7F for shift in range(0, max(value.bit_length(), 1), 7)]
-    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
-
-
-def _field(tag: int, content: bytes) -> bytes:
-    return bytes([tag]) + _varint(len(content)) + content
-
-
-def _as_feature(values: Values) -> bytes:
-    if values is None:
-        return b""
-    if isinstance(values, list):
-        content = b"".join(_field(_FIRST, value) for value in values)
-    elif kind_of(values) == Kind.FLOAT:
-        content = _field(_FIRST, values.astype("<f4").tobytes())
-    else:
-        content = _field(_FIRST, b"".join(map(_varint, values.astype(np.uint64).ravel().tolist())))
-    return _field(kind_of(values) << 3 | 2, content)
-
-
 def _rewritten(features: Mapping[Key, Any], cuts: Sequence[Cut]) -> bytes:
     """The wanted features, as common writers encode them."""
     for cut in cuts:
         if cut.unit and (values := features.get(cut.key)) is not None and kind_of(values) != cut.kind:
             kinds = f"{kind_of(values).name.lower()} values, not {cut.kind.name.lower()}"
             raise BadPayloadError(f"{cut.key.name!r} holds {kinds}. Correct its spec")
-    maps = []
-    for key in features.keys() & {key for cut in cuts for key in (cut.key, Key(cut.lengths or ""))}:
-        stored = features[key]
-        if isinstance(stored, list) and any(cut.row_bytes and cut.key == key for cut in cuts):
-            stored = [b"".join(stored)]
-        value = b"".join(_field(_FIRST, _as_feature(step)) for step in stored) if key.sequence else _as_feature(stored)
-        entry = _field(_FIRST, key.name.encode(errors="surrogateescape")) + _field(_SECOND, value)
-        maps.append(_field(_SECOND if key.sequence else _FIRST, _field(_FIRST, entry)))
-    return b"".join(maps)
+    keys = features.keys() & {key for cut in cuts for key in (cut.key, Key(cut.lengths or ""))}
+    wanted = {key: features[key] for key in keys}
+    for cut in cuts:
+        if cut.row_bytes and isinstance(strings := wanted.get(cut.key), list):
+            wanted[cut.key] = [b"".join(strings)]
+    return serialize_example(wanted, "surrogateescape")
 
 
 def cut_up(payload: memoryview, content: int, cuts: Sequence[Cut]) -> tuple[Buffer, list[Array]]:
@@ -178,7 +144,7 @@ def cut_up(payload: memoryview, content: int, cuts: Sequence[Cut]) -> tuple[Buff
     try:
         places = _features_in(payload)
         return payload, [_pieces(payload, places, cut) for cut in cuts]
-    except _UnusualError:
+    except (_UnusualError, NotDelimitedError):
         copy = memoryview(_rewritten(stored_features(payload, content), cuts))
     places = _features_in(copy)
     return copy, [_pieces(copy, places, cut) for cut in cuts]
@@ -187,7 +153,7 @@ def cut_up(payload: memoryview, content: int, cuts: Sequence[Cut]) -> tuple[Buff
 def headers_for(cut: Cut, name: str, sizes: Array) -> Array:
     """For each piece, the bytes that make it an Example with the ordinary feature `name`."""
     inner = [] if not cut.unit else [cut.kind << 3 | 2] + [_FIRST] * (cut.kind != Kind.BYTES or cut.row_bytes > 0)
-    key = _field(_FIRST, name.encode(errors="surrogateescape"))
+    key = encoded_field(1, name.encode(errors="surrogateescape"))
     openings = [bytes([_FIRST]), bytes([_FIRST]), key + bytes([_SECOND]), *(bytes([tag]) for tag in inner)]
     template = b"".join(opening + b"\x80" * (_LENGTH_BYTES - 1) + b"\0" for opening in openings)
     ends = np.cumsum([len(opening) + _LENGTH_BYTES for opening in openings])

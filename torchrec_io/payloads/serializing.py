@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._util.arrays import Array
+from .._util.arrays import Array, split_by_size
 from .._util.spans import Spans
+from .._util.wire import encoded_field
 from ..errors import FeatureError
 from ..formats.sniffing import IMAGE_HEADER, image_format
 from .messages import message_class
@@ -21,31 +22,28 @@ PLAIN_TYPES = (np.ndarray, np.float32, np.float64, np.int32, np.int64)
 _ENCODED_AT_ONCE_BYTES = 2 << 20
 
 
-def _field(number: int, content: bytes) -> bytes:
-    head, size = bytearray([number << 3 | 2]), len(content)
-    while size >= 0x80:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return b"%s%c%s" % (head, size, content)
-
-
 def _feature(values: Values) -> bytes:
     if values is None:
         return b""
     if isinstance(values, list):
-        return _field(Kind.BYTES, b"".join(_field(1, value) for value in values))
+        return encoded_field(Kind.BYTES, b"".join(encoded_field(1, value) for value in values))
     if kind_of(values) == Kind.FLOAT:
-        return _field(Kind.FLOAT, _field(1, values.tobytes()) if len(values) else b"")
-    return _field(Kind.INT64, message_class("Int64List")(values=values.tolist()).SerializeToString())
+        return encoded_field(Kind.FLOAT, encoded_field(1, values.tobytes()) if len(values) else b"")
+    return encoded_field(Kind.INT64, message_class("Int64List")(values=values.tolist()).SerializeToString())
 
 
-def serialize_example(features: Mapping[Key, Any]) -> bytes:
-    """A SequenceExample if any key is a feature list."""
+def _feature_list(steps: list[Values]) -> bytes:
+    return b"".join(encoded_field(1, _feature(step)) for step in steps)
+
+
+def serialize_example(features: Mapping[Key, Any], errors: str = "strict") -> bytes:
+    """A SequenceExample if any key is a feature list. `errors` is for encoding the names."""
     context, lists = list[bytes](), list[bytes]()
     for key, values in features.items():
-        content = b"".join(_field(1, _feature(step)) for step in values) if key.sequence else _feature(values)
-        (lists if key.sequence else context).append(_field(1, _field(1, key.name.encode()) + _field(2, content)))
-    return _field(1, b"".join(context)) + (_field(2, b"".join(lists)) if lists else b"")
+        content = _feature_list(values) if key.sequence else _feature(values)
+        entry = encoded_field(1, key.name.encode(errors=errors)) + encoded_field(2, content)
+        (lists if key.sequence else context).append(encoded_field(1, entry))
+    return encoded_field(1, b"".join(context)) + (encoded_field(2, b"".join(lists)) if lists else b"")
 
 
 class StoredColumn(NamedTuple):
@@ -84,27 +82,19 @@ def serialize_columns(columns: Mapping[Key, StoredColumn], rows: int) -> Iterato
         if column.edges is not None:
             sizes += column.edges[column.offsets]
         sizes += column.offsets * 8
-    start = 0
-    while start < rows:
-        stop = max(int(sizes.searchsorted(sizes[start] + _ENCODED_AT_ONCE_BYTES, "right")) - 1, start + 1)
-        yield _serialize_rows(columns, range(start, stop))
-        start = stop
+    for part in split_by_size(np.diff(sizes), _ENCODED_AT_ONCE_BYTES):
+        yield _serialize_rows(columns, range(rows)[part])
 
 
 def is_mxnet_image(features: Mapping[Key, Any]) -> bool:
     """Whether an MXNet image record can hold all of this."""
-    image, label, identity = (features.get(Key(name)) for name in ("image", "label", "id"))
-    return (
-        features.keys() <= {Key("image"), Key("label"), Key("id")}
-        and isinstance(image, list)
-        and len(image) == 1
-        and image_format(image[0]) is not None
-        and (Key("label") not in features or (isinstance(label, np.ndarray) and len(label) > 0))
-        and (
-            Key("id") not in features
-            or (isinstance(identity, np.ndarray) and identity.shape == (1,) and identity.dtype == np.int64)
-        )
-    )
+    if not features.keys() <= {Key("image"), Key("label"), Key("id")}:
+        return False
+    image, absent = features.get(Key("image")), np.zeros(1, np.int64)
+    label, identity = features.get(Key("label"), absent), features.get(Key("id"), absent)
+    has_one_image = isinstance(image, list) and len(image) == 1 and image_format(image[0]) is not None
+    has_one_id = isinstance(identity, np.ndarray) and identity.shape == (1,) and identity.dtype == np.int64
+    return has_one_image and has_one_id and isinstance(label, np.ndarray) and len(label) > 0
 
 
 def serialize_mxnet_image(features: Mapping[Key, Any], number: int) -> bytes:

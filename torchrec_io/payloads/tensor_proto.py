@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from .._util.arrays import Array, Buffer
 from .._util.limits import INFLATED_BYTES, NESTING
+from .._util.wire import take_varint
 from .dtypes import from_bytes, name_of, numpy_dtype
 from .messages import BadPayloadError, message_class, parse_message
 
@@ -54,15 +56,15 @@ def _listed_values(tensor: Any, name: str, field: str) -> Array:
 
 def _packed_strings(content: bytes, count: int) -> list[bytes]:
     """All the lengths as varints, then all the bytes."""
-    ends = np.flatnonzero(np.frombuffer(content, np.uint8)[: 5 * count] < 0x80)[:count].tolist()
-    strings, start, at = [], 0, ends[-1] + 1 if ends else 0
-    for end in ends:
-        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(content[start : end + 1][:10]))
-        strings.append(content[at : at + length])
-        start, at = end + 1, at + length
-    if len(strings) != count or at != len(content):
+    lengths, at = [], 0
+    for _ in range(count):
+        length, at = take_varint(content, at, at + 5)
+        if not at:
+            break
+        lengths.append(length)
+    if not at or at + sum(lengths) != len(content):
         raise BadPayloadError(f"its content does not hold {count:,} strings")
-    return strings
+    return [content[start:stop] for start, stop in itertools.pairwise(itertools.accumulate(lengths, initial=at))]
 
 
 def decode_tensor(data: Buffer) -> Any:

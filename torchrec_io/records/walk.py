@@ -9,7 +9,7 @@ from .._util.spans import Spans
 from .._util.threads import REMOTE_THREADS, in_slices
 from ..compression.feeds import InflatingFeed
 from ..formats import tfrecord
-from ..formats.container import BadFrameError, Layout, OffsetList, digest_of
+from ..formats.container import BadFrameError, Layout, OffsetList
 from ..formats.registry import outer_compression
 from ..storage.files import ByteSource, content_sample, read, sampled_places
 
@@ -43,7 +43,7 @@ class Walk:
         self._source, self._verify, self._count = _Download(source), verify, count
         head = bytes(read(self._source, 0, _FIRST_READ))
         self.compression = None if tfrecord.sniff(head) else outer_compression(head)
-        self._feed = InflatingFeed(self._source, self.compression, lambda _: None) if self.compression else None
+        self._feed = InflatingFeed(self._source, self.compression) if self.compression else None
         self._found = OffsetList()
         self._start, self._lacking = 0, 0  # where `_data` starts in the stream; and of the frame that it ends in
         self._data, self._edges = np.frombuffer(b"" if self._feed else head, np.uint8), np.zeros(1, np.int64)
@@ -101,6 +101,5 @@ class Walk:
 
     def layout(self) -> tuple[Layout, str]:
         """And the content sample, once it has ended."""
-        pieces, digest = self._feed.pieces() if self._feed else None, digest_of(self._found.checksums)
-        layout = Layout(self._found.finish(self._start), self.compression, pieces=pieces, digest=digest)
-        return layout, content_sample(self._source)
+        pieces = self._feed.pieces() if self._feed else None
+        return self._found.layout(self._start, self.compression, pieces), content_sample(self._source)
