@@ -2,6 +2,7 @@
 
 # No postponed annotations here: LightningCLI reads them.
 import dataclasses
+import functools
 import os
 import sys
 import warnings
@@ -116,16 +117,14 @@ class RecordDataModule(LightningDataModule):
         if isinstance(train, Mapping):
             raise TypeError("Training takes one stream. Make one of several with torchrec_io.mix().")
         own_features = {split: own for split, own in chosen.items() if split != "train"}
-        self._refuse_unused(
-            {"features": features, "seed": seed or None, "stream_options": stream_options}, own_features
-        )
+        for_all = {"features": features, "seed": seed or None, "stream_options": stream_options}
+        self._refuse_unused(for_all, own_features)
 
     def _refuse_unused(self, for_all: Mapping[str, Any], own_features: Mapping[str, Any]) -> None:
         """Settings that are for paths, where there are only streams."""
         given = {split: _parts_of(data) for split, data in self._sources.items() if data is not None}
-        only_streams = {
-            split for split, parts in given.items() if not any(_is_paths(part) or callable(part) for part in parts)
-        }
+        with_paths = {split for split, parts in given.items() for part in parts if _is_paths(part) or callable(part)}
+        only_streams = given.keys() - with_paths
         unused = [f"{split}_features" for split in only_streams if own_features.get(split) is not None]
         if given and only_streams == given.keys():
             unused += [name for name, value in for_all.items() if value is not None]
@@ -151,9 +150,8 @@ class RecordDataModule(LightningDataModule):
         stream = self._open(split, data) if _is_paths(data) else data
         if not isinstance(stream, Stream):
             raise TypeError(f"The {split} data must be paths or a stream; got a {type(stream).__name__}.")
-        stream = stream._variant(
-            lambda processing: self._adapted(processing, split), self._placement(), split != "train"
-        )
+        adapted = functools.partial(self._adapted, split=split)
+        stream = stream._variant(adapted, self._placement(), evaluates=split != "train")
         core = core_of(stream)
         if split == "train" and not _is_paths(data) and not any(source.options.shuffle for source in core.plan.sources):
             warnings.warn("The training stream is not shuffled. Pass shuffle=True to it.", stacklevel=2)
@@ -171,12 +169,9 @@ class RecordDataModule(LightningDataModule):
         if split != "train" and has_other_valid:
             raise ValueError("Evaluation adds the feature 'valid'. Read yours under another name, with key='valid'.")
         wants_valid = split != "train" or ("valid" in (as_tuple or ()) and not has_other_valid)
-        return dataclasses.replace(
-            processing,
-            transform=processing.transform if transform is None else transform,
-            as_tuple=as_tuple,
-            adds_valid=wants_valid and bool(processing.found_specs),
-        )
+        transform = processing.transform if transform is None else transform
+        adds_valid = wants_valid and bool(processing.found_specs)
+        return dataclasses.replace(processing, transform=transform, as_tuple=as_tuple, adds_valid=adds_valid)
 
     def _data(self, split: str) -> Any:
         data = self._sources[split]

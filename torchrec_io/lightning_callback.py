@@ -66,9 +66,8 @@ class _StreamPositions:
             loader.set_epoch(0 if trainer.overfit_batches else trainer.current_epoch)
 
     def on_validation_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        if trainer.world_size > 1 and _ours_among(
-            trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-        ):
+        loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+        if trainer.world_size > 1 and _ours_among(loaders):
             from .pytorch.adapters.internals import count_in_floats
 
             count_in_floats(trainer)

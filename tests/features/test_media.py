@@ -49,6 +49,14 @@ def test_shuffled_crops_differ_by_epoch_and_not_by_loader(tmp_path):
     assert len(ours.unique(dim=0)) == 15
 
 
+def test_a_table_of_a_shuffled_stream_has_the_middle_of_each_sound(tmp_path):
+    path, features = write(tmp_path / "a", [{"x": sound(5000)}] * 3), {"x": rio.Audio(crop=100)}
+    middles = [rio.RecordDataset(path, features)[0]["x"].tolist()] * 3
+    stream = rio.IterableRecordDataset(path, features, shuffle=True)
+    assert [row.tolist() for row in stream.column("x")] == middles
+    assert stream.to_arrow().read_all()["x"].to_pylist() == middles
+
+
 def test_a_bad_sound_is_damage_and_differing_rates_are_refused(tmp_path):
     files = [sound(9000), b"junk", sound(9000)[:9000], sound(9000, 8000), sound(9000, channels=2)]
     path = write(tmp_path / "a", ({"id": number, "x": data} for number, data in enumerate(files)))

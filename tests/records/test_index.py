@@ -199,7 +199,7 @@ def test_an_open_shard_may_be_touched_and_not_overwritten(numbered, cache, kind,
         file.write(other.read_bytes())
     with pytest.raises(rio.CorruptRecordError, match="changed"):
         assert ids(dataset) == list(range(20, 40))  # a small shard may still be in memory, inflated
-        dataset._shard_set.read_into(0, 0, memoryview(bytearray(1)), fresh=True)
+        dataset._shard_set.read_into(0, 0, 0, memoryview(bytearray(1)), fresh=True)
 
 
 def test_a_cut_inside_the_last_page_of_a_mapped_file_is_an_error(tmp_path):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,15 @@ def runs_of(starts: Array, counts: Array) -> Array:
     """The ranges of `counts` numbers from `starts`, end to end."""
     offsets = offsets_of(counts)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+
+
+def slices_between(edges: Iterable[int]) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+def slices_of(count: int, size: int) -> list[slice]:
+    """`range(count)` in parts of `size`, and a shorter last one."""
+    return slices_between([*range(0, count, size), count])
 
 
 def groups_of(labels: Array) -> Iterator[tuple[int, Array]]:

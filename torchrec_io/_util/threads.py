@@ -130,12 +130,15 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
         pool.stop()
 
 
+def for_each(work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
+    for _ in ordered_map(work, items, threads):
+        pass
+
+
 def in_slices(work: Callable[[slice], None], count: int, threads: int) -> None:
     """Shares `range(count)` out over threads."""
     parts = min(threads, count)
-    slices = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
-    for _ in ordered_map(work, slices, parts):
-        pass
+    for_each(work, (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)), parts)
 
 
 class OrderedWork(Generic[Result]):

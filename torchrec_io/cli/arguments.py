@@ -37,9 +37,8 @@ class _Version(argparse.Action):
         from .._native.diagnosis import jpeg_fix, why_missing
 
         records, pixels, jpeg = _native.records, _native.pixels, _native.jpeg
-        inflater = next(
-            (name for module, name in (("isal", "ISA-L"), ("zlib_ng", "zlib-ng")) if find_spec(module)), "zlib"
-        )
+        libraries = {"isal": "ISA-L", "zlib_ng": "zlib-ng"}
+        inflater = next((name for module, name in libraries.items() if find_spec(module)), "zlib")
         print(f"torchrec-io {__version__}")
         print("records:", f"C, with CRC32C by {records.CRC_CODE}" if records else f"Python: {why_missing('_records')}")
         print("JPEG:   ", jpeg.LIBRARY if jpeg else f"Pillow: {why_missing('_jpeg')}")

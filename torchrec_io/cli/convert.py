@@ -49,9 +49,8 @@ def _is_table(path: str) -> bool:
     """Anything that is neither records nor evidently meant to be."""
     file = LocalStore().info(path)
     named_as_records = re.search(r"\.(tfrec\w*|rec|recordio)\b|-\d{5}$", os.path.basename(path))
-    return bool(
-        file and not is_record_file(LocalStore().open(file)) and (_TABLE_NAME.search(path) or not named_as_records)
-    )
+    may_be_a_table = _TABLE_NAME.search(path) or not named_as_records
+    return bool(file and may_be_a_table and not is_record_file(LocalStore().open(file)))
 
 
 def _are_parts_of_a_table(sources: list[str]) -> bool:
@@ -98,11 +97,8 @@ def _choose(options: Namespace) -> tuple[Callable[..., list[str]], list[Any], st
 
 def _convert(options: Namespace) -> list[str]:
     convert, arguments, kind = _choose(options)
-    given = {
-        name: value
-        for name, value in vars(options).items()
-        if value is not None and name not in ("command", "source", "out")
-    }
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    del given["command"], given["source"], given["out"]
     if convert is convert_labeled_images:
         del given["labels"]
         given.pop("shuffle", None)  # it always does

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import RecordError, plural
 from ..records.index.text_index import dali_lines
 from ..records.shard_set import ShardSet
-from ..storage.cache import atomic_write, mode_like
+from ..storage.cache import write_like
 from ..storage.files import public_url
 from .launch import rank_and_size
 from .opening import find
@@ -26,8 +26,7 @@ def _export_for_dali(shards: ShardSet, folder: Path) -> None:
         raise RecordError("Two shards have the same name, and so would their indexes. Export one folder at a time.")
     folder.mkdir(parents=True, exist_ok=True)
     for file, name in zip(shards.files, names, strict=True):
-        with atomic_write(folder / name, mode_like([file.path], folder)) as out:
-            out.write(dali_lines(shards.catalog.index(file).offsets()))
+        write_like(file, folder / name, dali_lines(shards.catalog.index(file).offsets()))
 
 
 def run(options: Namespace) -> None:

@@ -102,15 +102,8 @@ def _print_report(report: dict[str, Any]) -> None:
         values = _span(feature["range"]) or (
             f"{', '.join(feature['content'])}; {_span(feature['bytes'])} bytes" if feature["bytes"] else ""
         )
-        rows.append(
-            [
-                printable(feature["name"]),
-                feature["kind"],
-                length,
-                present + (f", {feature['nulls']:,} null" if feature["nulls"] else ""),
-                values,
-            ]
-        )
+        nulls = f", {feature['nulls']:,} null" if feature["nulls"] else ""
+        rows.append([printable(feature["name"]), feature["kind"], length, present + nulls, values])
     if len(rows) > 1:
         widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
         print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), sep="\n")

@@ -18,9 +18,8 @@ def run(options: Namespace) -> None:
         raise FileExistsError(
             errno.EEXIST, "It exists. Choose another name with -o, or pass --overwrite.", options.output
         )
-    grid = show(
-        open_shards(options), options.count, image=options.image, label=options.label, box_order=options.box_order
-    )
+    shards = open_shards(options)
+    grid = show(shards, options.count, image=options.image, label=options.label, box_order=options.box_order)
     Path(options.output).parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(Path(options.output), 0o666) as out:
         grid.save(out, "PNG")

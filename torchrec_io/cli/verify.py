@@ -17,9 +17,10 @@ from ..formats.sniffing import image_format
 from ..images import pillow
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key
+from ..records.damage import describe_damage
 from ..records.payloads import Payloads
 from ..records.reads import in_parts, read_payloads
-from ..records.shard_set import ShardSet, describe_damage
+from ..records.shard_set import ShardSet
 from .opening import find
 
 
@@ -59,7 +60,9 @@ def _problems(shard: ShardSet, images: bool, progress: Progress) -> Iterator[str
     for problems in ordered_map(check, in_parts(shard, range(shard.num_records)), usable_cores()):
         yield from problems
     facts = shard.facts[0]
-    yield from (describe_damage(shard.files[0], facts, damage) for damage in facts.damage if not damage.lost)
+    for damage in facts.damage:
+        if not damage.lost:
+            yield describe_damage(shard.files[0], damage, facts.is_compressed_stream)
     for offset in damaged_block_headers(shard.stream(0)) if facts.in_chunks else ():
         yield f"{shard.files[0].name} (byte {offset:,}): a block header fails its hash. No record is lost by it"
 

@@ -159,9 +159,8 @@ class InflatingFeed:
             if piece:
                 self._histories += fast_zlib.compress(self._member.history(), 1)
             first_byte, used_bits = divmod(8 * self._stored_offset - step.unused_bits, 8)
-            self._open_piece = Piece(
-                self.end, 0, first_byte, 0, Codec.DEFLATE, used_bits, history_start, len(self._histories)
-            )
+            history = history_start, len(self._histories)
+            self._open_piece = Piece(self.end, 0, first_byte, 0, Codec.DEFLATE, used_bits, *history)
 
     def _close_piece(self) -> None:
         if self._open_piece and self.end > self._open_piece.start:

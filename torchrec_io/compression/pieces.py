@@ -143,6 +143,5 @@ class PackedStream:
         for piece in _in_runs(pieces):
             start = max(piece.start, offset)
             part = stored[piece.stored_start - base : piece.stored_stop - base]
-            decode_piece(
-                piece, part, self._pieces.histories, start - piece.start, out[start - offset : piece.stop - offset]
-            )
+            own_out = out[start - offset : piece.stop - offset]
+            decode_piece(piece, part, self._pieces.histories, start - piece.start, own_out)

@@ -16,6 +16,7 @@ from ..features import specs
 from ..features.columns import split
 from .arrow_sources import MOST_ROWS, Batches
 from .rounding import Rounding
+from .table_file import check_types
 
 _CASTS = {"int": pa.int64(), "float": pa.float64(), "text": pa.large_string()}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
@@ -116,10 +117,7 @@ class ArrowColumns:
             raise FeatureError(f"{source.name} has no columns.")
         if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
             raise FeatureError(f"{source.name}: two columns would both be stored as {repeated[0]!r}. Rename one.")
-        for name, kind in types.items():
-            if name not in names or kind not in _CASTS:
-                choices = f"columns among {printable(names)} and types among {list(_CASTS)}"
-                raise ValueError(f"types needs {choices}; got {name!r}: {kind!r}.")
+        check_types(types, names, _CASTS)
         needed = {column.name: self._spec_for(column) for column in columns if column.name not in features}
         self.features = {name: spec for name, spec in needed.items() if spec} | dict(features)
         for column in columns:

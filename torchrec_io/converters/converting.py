@@ -15,6 +15,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from .._util.arrays import Array
+from .._util.checks import check_choice
 from .._util.progress import Progress
 from .._util.spans import Spans
 from .._util.threads import ordered_map, usable_cores
@@ -119,14 +120,8 @@ def _translated(payloads: Payloads, shards: ShardSet, to_mxnet: bool) -> list[An
         elif to_mxnet and is_mxnet_image(features):
             records.append({key.name: values for key, values in features.items()})
         else:
-            records.append(
-                serialize_example(
-                    {
-                        key: values.ravel() if isinstance(values, np.ndarray) else values
-                        for key, values in features.items()
-                    }
-                )
-            )
+            flat = {key: values.ravel() for key, values in features.items() if isinstance(values, np.ndarray)}
+            records.append(serialize_example(features | flat))
     return records
 
 
@@ -163,8 +158,7 @@ def _copy(payloads: Payloads, shards: ShardSet, writer: ConvertingWriter, *, ski
                 f"{problem}. To convert the intact records, pass on_error='skip' (--skip-damaged)."
             )
         log.warning("Left out %s", problem)
-    intact = payloads.take(~np.isin(payloads.numbers, list(payloads.damage)))
-    records = _translated(intact, shards, to_mxnet)
+    records = _translated(payloads.intact(), shards, to_mxnet)
     if isinstance(records, Spans):
         writer._check_open()
         return writer._write_payloads(records)
@@ -199,8 +193,7 @@ def convert_records(
         >>> rio.convert_records(dataset.select(dataset.column("label") == 7), "sevens.tfrec")
         ['sevens.tfrec']
     """
-    if on_error not in (None, "raise", "skip"):
-        raise ValueError(f"on_error must be 'raise' or 'skip'; got {on_error!r}.")
+    check_choice("on_error", on_error, (None, "raise", "skip"))
     skips = on_error == "skip"
     if _is_dataset(source):
         shards, numbers, stream_skips = _records_of(source)

@@ -167,11 +167,8 @@ def _stripped_outside_quotes(cells: list[str], text: str) -> list[str]:
 
 def _are_year_names(numbers: list[str], names: list[str], below: list[Row]) -> bool:
     """Whether they are several years in order, above values that are not all years too."""
-    if (
-        len(numbers) < 2
-        or not all(map(_YEAR.fullmatch, numbers))
-        or sorted(set(numbers)) not in (numbers, numbers[::-1])
-    ):
+    are_years = len(numbers) > 1 and all(map(_YEAR.fullmatch, numbers))
+    if not are_years or sorted(set(numbers)) not in (numbers, numbers[::-1]):
         return False
     under = (cell for _, cells in below for name, cell in zip(names, cells, strict=False) if cell and name in numbers)
     return not all(map(_YEAR.fullmatch, under))

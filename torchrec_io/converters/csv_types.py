@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from .._util.checks import check_choice
 from ..errors import RecordError, plural, printable
 from .csv_file import BLANKS, CsvFile, Row
 from .rounding import Rounding
-from .table_file import in_parts_of
+from .table_file import check_types, in_parts_of
 
 _TYPES = ("int", "float", "text", "hex")
 NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\\n"})
@@ -50,12 +51,8 @@ class TypedColumns:
         self, tables: Sequence[CsvFile], types: Mapping[str, str], missing: Collection[str], decimal: str | None
     ) -> None:
         names = tables[0].names
-        for name, kind in types.items():
-            if name not in names or kind not in _TYPES:
-                choices = f"columns among {printable(names)} and types among {list(_TYPES)}"
-                raise ValueError(f"types needs {choices}; got {name!r}: {kind!r}.")
-        if decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
+        check_types(types, names, _TYPES)
+        check_choice("decimal", decimal, (None, ".", ","))
         self._tables, self._missing, self._decimal = tables, {"", *missing}, decimal
         self._keeps_empty_rows = "" in missing
         counts = {name: collections.Counter[str]() for name in names if name not in types}
@@ -146,7 +143,6 @@ class TypedColumns:
     def parts(self, part_bytes: int, rounding: Rounding) -> Iterator[tuple[str, dict[str, Any]]]:
         """With the path of their file."""
         for table in self._tables:
-            for part in in_parts_of(
-                part_bytes, self._rows(table), lambda row: sum(map(len, row[1])) + 64 * len(row[1])
-            ):
+            parts = in_parts_of(part_bytes, self._rows(table), lambda row: sum(map(len, row[1])) + 64 * len(row[1]))
+            for part in parts:
                 yield table.path, self._columns(table, part, rounding)

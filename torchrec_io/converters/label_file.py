@@ -99,9 +99,8 @@ class LabelFile(CsvFile):
     def _refuse_doubtful(self, lines_by_label: dict[str, list[int]], classes: Collection[str]) -> None:
         """Each would become a class, and a stray one among numbers would renumber them all."""
         number_like = [label for label in lines_by_label if is_number(label) or form_of(label) == "formatted"]
-        has_numbers = 2 * sum(len(lines_by_label[label]) for label in number_like) >= sum(
-            map(len, lines_by_label.values())
-        )
+        counts = {label: len(lines) for label, lines in lines_by_label.items()}
+        has_numbers = 2 * sum(counts[label] for label in number_like) >= sum(counts.values())
         with_point = [label for label in lines_by_label if "." in label]
         may_be_thousands = self.delimiter == ";" and all(form_of(label) == "grouped" for label in with_point)
         spellings: dict[str, str] = {}

@@ -10,11 +10,11 @@ import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from .._util.arrow_extra import require_pyarrow
-from ..errors import RecordError
+from ..errors import RecordError, printable
 from ..records.patterns import local_path
 from ..storage.files import display_name
 
@@ -79,3 +79,10 @@ def in_parts_of(part_bytes: int, rows: Iterable[Item], size_of: Callable[[Item],
             part, size = [], 0
     if part:
         yield part
+
+
+def check_types(types: Mapping[str, str], names: list[str], kinds: Collection[str]) -> None:
+    for name, kind in types.items():
+        if name not in names or kind not in kinds:
+            choices = f"columns among {printable(names)} and types among {list(kinds)}"
+            raise ValueError(f"types needs {choices}; got {name!r}: {kind!r}.")

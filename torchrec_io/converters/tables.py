@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -213,9 +214,8 @@ def convert_table(
     rounding = Rounding(set(features), types if "types" in _ARGUMENTS[kind] else None)
     rows: int | None
     if kind == "a CSV file":
-        tables = [
-            CsvFile(file.path, delimiter=delimiter, quoted=quoted, encoding=encoding, names=names) for file in files
-        ]
+        open_csv = functools.partial(CsvFile, delimiter=delimiter, quoted=quoted, encoding=encoding, names=names)
+        tables = [open_csv(file.path) for file in files]
         typed = TypedColumns(tables, types, missing, decimal)
         rows, parts = typed.rows, typed.parts(_PART_BYTES, rounding)
     elif files or kind == "an Arrow table":

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array, runs_of
+from .._util.arrays import Array, runs_of, slices_of
 from ..errors import LimitError
 from ..order.permutation import Use, derive_key, permute_each, random_bits
 from ..order.shares import Order
@@ -69,7 +69,7 @@ class Buckets(SampleMap):
         if self.groups is not None and int(self.groups.max(initial=0)) >> 63 - _GRADE_BITS - self._number_bits:
             raise LimitError(f"bucket() cannot keep this many groups of {self.count:,} records apart. Join some.")
         keys, longest = np.arange(self.count), np.zeros(_LAST_GRADE + 1, np.float64)
-        for chunk in (slice(start, start + _CHUNK) for start in range(0, self.count, _CHUNK)):
+        for chunk in slices_of(self.count, _CHUNK):
             if self.lengths is not None:
                 grades = _grades(self.lengths[chunk]).astype(np.int64)
                 np.maximum.at(longest, grades, self.lengths[chunk].astype(np.float64))
@@ -96,9 +96,9 @@ class Buckets(SampleMap):
 
     def _capacities(self, longest: Array) -> Array:
         most = min(self.batch_size or self.count, self.count)
-        fitting = (
-            self.max_tokens // np.where(longest > 0, longest, 1) if self.max_tokens else np.full(len(longest), most)
-        )
+        if not self.max_tokens:
+            return np.full(len(longest), max(most, 1))
+        fitting = self.max_tokens // np.where(longest > 0, longest, 1)
         return np.minimum(fitting, most).astype(np.int64).clip(1)
 
     @property
@@ -153,9 +153,8 @@ class Buckets(SampleMap):
 def _cut(runs: Array, starts_afresh: Array, capacities: Array) -> Array:
     """The batches' edges. A batch's first record is its longest, so that one's grade says how many it holds."""
     firsts, counts, reached = [], [], 0
-    for start, stop, is_afresh, capacity in zip(
-        runs.tolist(), runs[1:].tolist(), starts_afresh.tolist(), capacities.tolist(), strict=False
-    ):
+    each_run = zip(runs.tolist(), runs[1:].tolist(), starts_afresh.tolist(), capacities.tolist(), strict=False)
+    for start, stop, is_afresh, capacity in each_run:
         reached = start if is_afresh else reached
         firsts.append(reached)
         counts.append(max(-(-(stop - reached) // capacity), 0))

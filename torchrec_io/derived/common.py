@@ -2,49 +2,36 @@
 
 from __future__ import annotations
 
+import abc
 import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from .._util.arrays import Array
-from .._util.threads import REMOTE_THREADS, ordered_map
 from ..errors import CorruptRecordError, FeatureError
 from ..features.columns import FeaturePath
 from ..features.schema import Schema
 from ..images.recipe import ImagePlan
-from ..records.payloads import Fetched
-from ..records.protocol import PlannedReads, Records
+from ..records.damage import DAMAGE_ADVICE
+from ..records.payloads import Fetched, PlannedReads, read_all
+from ..records.protocol import Records
 from ..records.selection import Selection
-from ..records.shard_set import DAMAGE_ADVICE, ShardSet
+from ..records.shard_set import ShardSet
 
 
 class DerivedRecords(Records):
     """Samples that are made from `selection` of the records of `shards`."""
 
-    noun: str  # for one sample
-    stored: int = 0  # as in `before_growth`
-
-    def __init__(self, shards: ShardSet, selection: Selection) -> None:
-        self.shards, self.selection = shards, selection
+    def __init__(self, shards: ShardSet, selection: Selection, seed: int | None, skips_damage: bool) -> None:
+        super().__init__(shards)
+        self.selection, self._seed, self._skips_damage, self._epoch = selection, seed, skips_damage, 0
 
     @property
-    def remote(self) -> bool:
-        return self.shards.remote
-
-    @property
-    def has_slow_seeks(self) -> bool:
-        return self.shards.has_slow_seeks
-
-    @property
-    def may_be_sparse(self) -> bool:
-        return False
-
-    @property
-    def selected_bytes(self) -> int:
+    def stream_bytes(self) -> int:
         return self.shards.stream_bytes * len(self.selection) // max(self.shards.num_records, 1)
 
-    def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema: ...
 
     def only(self, paths: Collection[FeaturePath]) -> DerivedRecords:
         """The same samples, for a reader of just these features."""
@@ -56,21 +43,18 @@ class DerivedRecords(Records):
         earlier._number_samples()
         return earlier
 
+    @abc.abstractmethod
     def _number_samples(self) -> None:
         """Works out all that rests on `selection`."""
-        raise NotImplementedError
 
-    def plan_reads(self, numbers: Array, *, is_window: bool) -> PlannedReads:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def plan_reads(self, numbers: Array, *, is_window: bool) -> PlannedReads: ...
 
     def plan_window(self, numbers: Array) -> PlannedReads:
         return self.plan_reads(numbers, is_window=True)
 
     def fetch(self, numbers: Array) -> Fetched:
-        reads = self.plan_reads(numbers, is_window=False)
-        for _ in ordered_map(reads.read, reads.runs, REMOTE_THREADS if self.remote else 1):
-            pass
-        return reads.payloads()
+        return read_all(self.plan_reads(numbers, is_window=False), self.shards.remote)
 
     def fingerprint_with(self, *settings: object) -> str:
         data = self.shards.fingerprint(self.stored)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, slices_of
 from ..order.permutation import Use, derive_key, permute
 from ..pipeline.source import Members, SampleMap
 
@@ -37,7 +37,7 @@ class Draws(SampleMap):
 
     def _stops(self, epoch: int) -> Array:
         """For each record, the draws of it and of those before it."""
-        chunks = [slice(start, start + _CHUNK) for start in range(0, len(self._weights), _CHUNK)]
+        chunks = slices_of(len(self._weights), _CHUNK)
         tooth = 2**61 // self.size  # integers, so that every machine rounds alike
         scale = tooth * self.size / math.fsum(np.cumsum(self._weights[chunk])[-1] for chunk in chunks)
         counts = np.empty(len(self._weights), np.int64)

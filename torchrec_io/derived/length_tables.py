@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, slices_of
 from .._util.spans import Spans
 from ..errors import CorruptRecordError, ImageError, RecordError
 from ..features import specs
@@ -22,10 +22,10 @@ from ..images.decoding import stated_sizes
 from ..records.feature_tables import FeatureTables
 from ..records.from_starts import first_record
 from ..records.payloads import Payloads
-from ..records.reads import read_payloads
+from ..records.reads import read_intact
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
-from ..records.shard_tables import UNREADABLE, Survey
+from ..records.shard_tables import UNREADABLE, TableRecipe
 from .common import raise_unless_skipped
 
 _CHUNK = 1 << 20
@@ -33,8 +33,7 @@ _CHUNK = 1 << 20
 
 def decode_column(schema: SpecSchema, payloads: Payloads, shards: ShardSet) -> Column:
     """Of a schema with one feature."""
-    count = len(payloads.numbers)
-    context = Context(payloads.numbers, np.ones(count, bool), np.zeros(count, np.uint64), payloads)
+    context = Context.of(payloads)
     [column] = schema.decode(context, shards.describe).by_path.values()
     for row, (kind, problem) in context.damage.items():
         raise kind(f"{shards.describe(int(payloads.numbers[row]))}: {problem}")
@@ -60,9 +59,8 @@ def _counted_as(spec: Any, name: str) -> Any:
     if isinstance(spec, specs.WordSpec | specs.Bytes | specs.Image):
         given: Any = spec.default
         default = given if given is specs.NO_DEFAULT else np.zeros(np.shape(given), int).tolist()
-        spec = specs.Hashed(
-            1, key=spec.key, shape=spec.shape, default=default, sequence=spec.sequence, ragged="offsets"
-        )
+        stored: Any = {"key": spec.key, "shape": spec.shape, "sequence": spec.sequence}
+        spec = specs.Hashed(1, default=default, ragged="offsets", **stored)
     if isinstance(spec, specs.ArraySpec) and not spec.is_keyed:
         spec = dataclasses.replace(spec, pad_value=0, max_length=None, ragged="pad")
     has_key = isinstance(spec, specs.StoredSpec | specs.Annotation)
@@ -106,26 +104,24 @@ class LengthTables:
             for measure in measures if len(first.numbers) and not first.damage else ():
                 measure.of(first)
         scan = functools.partial(_scan, measures, Exception if has_user_code else RecordError)
-        survey = Survey([measure.subject for measure in measures], scan, "Measuring records (once)", has_user_code)
-        self._tables = FeatureTables(shards, selection, survey)
+        recipe = TableRecipe([measure.subject for measure in measures], scan, "Measuring records (once)", has_user_code)
+        self._tables = FeatureTables(shards, selection, recipe)
 
     def counts(self, table: int, numbers: Array | slice) -> Array:
         return self._tables.of_records(table, "counts", numbers).astype(np.int64)
 
     def checked_counts(self, table: int, selection: Selection, skips_damage: bool, if_damaged: int = 0) -> Array:
         result = np.empty(len(selection), np.int64)
-        for start in range(0, len(selection), _CHUNK):
-            numbers = selection.at(np.arange(start, min(start + _CHUNK, len(selection))))
+        for chunk in slices_of(len(selection), _CHUNK):
+            numbers = selection.as_array(chunk)
             counts = self.counts(table, numbers)
             raise_unless_skipped(self._shards, numbers[counts == UNREADABLE], self.check_record, skips_damage)
-            result[start : start + _CHUNK] = np.where(counts == UNREADABLE, if_damaged, counts)
+            result[chunk] = np.where(counts == UNREADABLE, if_damaged, counts)
         return result
 
     def check_record(self, number: int) -> None:
         """Raises what is wrong with it."""
-        payloads = read_payloads(self._shards, np.array([number]))
-        if payloads.damage:
-            raise CorruptRecordError(payloads.damage[number])
+        payloads = read_intact(self._shards, number)
         for measure in self._measures:
             measure.of(payloads)
 
@@ -153,7 +149,5 @@ def image_measures(shards: ShardSet, key: str, is_sequence: bool) -> list[Measur
     """Height and width. Of several frames, the first counts."""
     spec = specs.Bytes(() if is_sequence else (None,), key=key, sequence=is_sequence)
     schema = SpecSchema({(key,): spec}, {})
-    return [
-        Measure([side, repr(spec)], functools.partial(_image_sizes, schema, shards, axis))
-        for axis, side in enumerate(("heights", "widths"))
-    ]
+    sizes = functools.partial(_image_sizes, schema, shards)
+    return [Measure([side, repr(spec)], functools.partial(sizes, at)) for at, side in enumerate(("heights", "widths"))]

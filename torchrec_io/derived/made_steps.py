@@ -10,14 +10,15 @@ import numpy as np
 
 from .._util.arrays import Array, offsets_of, runs_of
 from .._util.recent import Recent
-from .._util.threads import REMOTE_THREADS, ordered_map
 from ..errors import CorruptRecordError, FeatureError
 from ..features.columns import Column, Dense, Objects, Pixels
-from ..features.decoders import Context
 from ..features.schema import SpecSchema
 from ..features.specs import Spec, ValueType
-from ..records.shard_set import DAMAGE_ADVICE, ShardSet
+from ..records.damage import DAMAGE_ADVICE
+from ..records.payloads import read_all
+from ..records.shard_set import ShardSet
 from .clips import Clip
+from .length_tables import decode_column
 from .step_reads import StepPlaces, StepReads
 from .step_tables import StepTables
 
@@ -56,22 +57,16 @@ class Episodes:
     def _read(self, records: Array, lengths: Array) -> list[Column]:
         places = StepPlaces(records.repeat(lengths), runs_of(np.zeros_like(lengths), lengths), lengths.repeat(lengths))
         reads = StepReads(self.shards, self.tables, [clip for clip, _ in self.inputs], places.records, places, False)
-        for _ in ordered_map(reads.read, reads.runs, REMOTE_THREADS if self.shards.remote else 1):
-            pass
-        steps = reads.payloads()
-        columns: list[Column] = []
-        for place, (clip, spec) in enumerate(self.inputs, 1):
-            payloads, size = steps.parts.take(steps.edges[:-1] + place), len(places.records)
-            context = Context(payloads.numbers, np.ones(size, bool), np.zeros(size, np.uint64), payloads)
-            if not steps.damage:
-                columns += SpecSchema({clip.path: spec}, {}).decode(context, self.shards.describe).by_path.values()
-            bad_values = (
-                f"{self.shards.describe(int(payloads.numbers[row]))}: {text}"
-                for row, (_, text) in context.damage.items()
-            )
-            for problem in (*steps.damage.values(), *bad_values):
-                raise CorruptRecordError(f"{problem}. {DAMAGE_ADVICE}")
-        return columns
+        steps = read_all(reads, self.shards.remote)
+        try:
+            for problem in steps.damage.values():
+                raise CorruptRecordError(problem)
+            return [
+                decode_column(SpecSchema({clip.path: spec}, {}), steps.parts.take(steps.edges[:-1] + at), self.shards)
+                for at, (clip, spec) in enumerate(self.inputs, 1)
+            ]
+        except CorruptRecordError as error:
+            raise CorruptRecordError(f"{error}. {DAMAGE_ADVICE}") from None
 
     def results(self, records: Array, lengths: Array) -> list[Array]:
         """For distinct records."""

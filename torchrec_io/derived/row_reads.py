@@ -57,7 +57,7 @@ class RowReads:
         return Composites(numbers, parts, offsets_of(counts), self._facts[wanted], damage)
 
 
-class Pieces:
+class TokenPieces:
     """Where each run of PIECE_TOKENS tokens is in its shard."""
 
     def __init__(self, shards: ShardSet, packed: Mapping[FeaturePath, Any], selection: Selection) -> None:
@@ -78,7 +78,9 @@ class Pieces:
 class PieceRowReads(RowReads):
     """Of just the pieces that the rows take."""
 
-    def __init__(self, pieces: Pieces, numbers: Array, segments: Segments, lengths: Array, is_window: bool) -> None:
+    def __init__(
+        self, pieces: TokenPieces, numbers: Array, segments: Segments, lengths: Array, is_window: bool
+    ) -> None:
         edges, records, skips, takes = segments
         is_damaged = lengths == UNREADABLE
         lengths = np.where(is_damaged, 0, lengths)

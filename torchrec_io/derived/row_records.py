@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array, offsets_of, slices_of
 from ..errors import FeatureError
 from ..features.columns import FeaturePath
 from ..features.schema import Schema
@@ -21,7 +21,7 @@ from ..records.shard_set import ShardSet
 from ..records.shard_tables import UNREADABLE
 from .common import DerivedRecords, raise_unless_skipped
 from .length_tables import LengthTables
-from .row_reads import PIECE_TOKENS, PieceRowReads, Pieces, RowReads
+from .row_reads import PIECE_TOKENS, PieceRowReads, RowReads, TokenPieces
 from .row_schema import RowFormat, RowSchema, TokenisedRowSchema
 
 _KEPT_LAYOUTS = 2
@@ -39,12 +39,12 @@ class DocumentLengths:
         self.longest: int | None = None  # a longer one counts as empty
 
     def stored(self, table: int, indexes: Array | slice) -> Array:
-        numbers = self._selection.numbers[indexes] if isinstance(indexes, slice) else self._selection.at(indexes)
-        if not isinstance(numbers, range):
-            return self.tables.counts(table, numbers)
-        if numbers.step == 1:
+        if not isinstance(indexes, slice):
+            return self.tables.counts(table, self._selection.at(indexes))
+        numbers = self._selection.numbers[indexes]
+        if isinstance(numbers, range) and numbers.step == 1:
             return self.tables.counts(table, slice(numbers.start, numbers.stop))
-        return self.tables.counts(table, np.arange(numbers.start, numbers.stop, numbers.step))
+        return self.tables.counts(table, self._selection.as_array(indexes))
 
     def __call__(self, indexes: Array | slice) -> Array:
         lengths = self.stored(0, indexes)
@@ -72,17 +72,18 @@ class RowRecords(DerivedRecords):
         seed: int | None,
         skips_damage: bool,
     ) -> None:
-        super().__init__(shards, selection)
-        self._format, self._tables, self._seed, self._epoch = format, tables, seed, 0
-        self._too_long, self._skips_damage = too_long, skips_damage
+        super().__init__(shards, selection, seed, skips_damage)
+        self._format, self._tables, self._too_long = format, tables, too_long
         self._number_samples()
-        is_cut = self._has_long_documents and not format.tokenise and all(map(Pieces.can_cut, format.specs.values()))
-        self._pieces = Pieces(shards, format.specs, selection) if is_cut else None
+        is_cut = (
+            self._has_long_documents and not format.tokenise and all(map(TokenPieces.can_cut, format.specs.values()))
+        )
+        self._pieces = TokenPieces(shards, format.specs, selection) if is_cut else None
 
     def _number_samples(self) -> None:
         width = self._format.width
         self._lengths = DocumentLengths(self._tables, self.selection, self._format.eos is not None)
-        self._check_lengths(self._skips_damage)
+        self._check_lengths()
         tokens = self._count_tokens()
         self._best_fit = BestFit(self._lengths, len(self.selection), width) if self._too_long else None
         self._rows = self._best_fit.rows if self._best_fit else -(-tokens // width)
@@ -92,13 +93,10 @@ class RowRecords(DerivedRecords):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_layouts": {}, "_layout": None}
 
-    def _chunks(self) -> list[slice]:
-        return [slice(start, start + _CHECKED_AT_ONCE) for start in range(0, len(self.selection), _CHECKED_AT_ONCE)]
-
     def _count_tokens(self) -> int:
         """Also settles what becomes of long documents."""
         width, tokens, squares, self.dropped, digest = self._format.width, 0, 0.0, 0, hashlib.sha256()
-        for chunk in self._chunks():
+        for chunk in slices_of(len(self.selection), _CHECKED_AT_ONCE):
             lengths = self._lengths(chunk)
             too_long = np.flatnonzero(lengths > width) if self._too_long in ("drop", "raise") else lengths[:0]
             if len(too_long) and self._too_long == "raise":
@@ -115,14 +113,14 @@ class RowRecords(DerivedRecords):
         self._has_long_documents = squares > tokens * _LONG_ROWS * max(width, PIECE_TOKENS)
         return tokens
 
-    def _check_lengths(self, skips_damage: bool) -> None:
+    def _check_lengths(self) -> None:
         names = ["/".join(path) for path in self._format.specs]
-        for chunk in self._chunks():
+        for chunk in slices_of(len(self.selection), _CHECKED_AT_ONCE):
             counts = np.stack([self._lengths.stored(table, chunk) for table in range(len(names))])
             if len(unreadable := np.flatnonzero((counts == UNREADABLE).any(axis=0))):
                 self._lengths.any_damaged = True
                 numbers = self.selection.at(chunk.start + unreadable)
-                raise_unless_skipped(self.shards, numbers, self._lengths.tables.check_record, skips_damage)
+                raise_unless_skipped(self.shards, numbers, self._tables.check_record, self._skips_damage)
             if len(uneven := np.flatnonzero((counts[1:] != counts[0]).any(axis=0))):
                 where = self.shards.describe(int(self.selection.at(chunk.start + uneven)[0]))
                 found = dict(zip(names, counts[:, uneven[0]].tolist(), strict=True))
@@ -135,10 +133,6 @@ class RowRecords(DerivedRecords):
     def has_slow_seeks(self) -> bool:
         """A row of a text costs the tokenising of all of it."""
         return self.shards.has_slow_seeks or (self._has_long_documents and self._format.tokenise is not None)
-
-    @property
-    def stream_bytes(self) -> int:
-        return self.selected_bytes
 
     @property
     def largest_size(self) -> int | None:
@@ -201,5 +195,5 @@ class RowRecords(DerivedRecords):
 
     def marks(self) -> dict[str, list[str]]:
         keys = [str(spec.key or "/".join(path)) for path, spec in self._format.specs.items()]
-        marks = self.shards.marks(self.stored) | {"packed features": keys}
+        marks = super().marks() | {"packed features": keys}
         return marks | ({"numbers of tokens": [self._lengths_digest]} if self._format.tokenise else {})

@@ -43,30 +43,27 @@ class StepRecords(DerivedRecords):
         seed: int | None,
         skips_damage: bool,
     ) -> None:
-        super().__init__(shards, selection)
-        self._clips, self._stride, self._per_record = clips, stride, per_record
-        self._seed, self._epoch = seed, 0
+        super().__init__(shards, selection, seed, skips_damage)
+        self._clips, self._tables, self._stride, self._per_record = clips, tables, stride, per_record
         offsets = [0, *(offset for clip in clips for offset in clip.offsets)]
         self._before, self._after = -min(offsets), max(offsets)
-        self._tables = tables
-        self._skips_damage = skips_damage
         self._number_samples()
 
     def _number_samples(self) -> None:
-        self._lengths = self._checked_lengths(self._skips_damage)
+        self._lengths = self._checked_lengths()
         counts = -(-np.abs(self._lengths) // self._stride)
         self._starts = offsets_of(counts if self._per_record is None else np.full(len(counts), self._per_record))
 
-    def _checked_lengths(self, skips_damage: bool) -> Array:
+    def _checked_lengths(self) -> Array:
         """-1 for a damaged record."""
-        numbers, cuts = self.selection.at(np.arange(len(self.selection))), self._tables.cuts
+        numbers, cuts = self.selection.as_array(), self._tables.cuts
         lengths = self._tables.counts(next(cut for cut in cuts if cut.has_steps), numbers)
         is_unreadable, differs = np.zeros((2, len(numbers)), bool)
         for cut in cuts:
             counts = self._tables.counts(cut, numbers)
             is_unreadable |= counts == UNREADABLE
             differs |= cut.has_steps and counts != lengths
-        raise_unless_skipped(self.shards, numbers[is_unreadable], self._tables.cut_record, skips_damage)
+        raise_unless_skipped(self.shards, numbers[is_unreadable], self._tables.cut_record, self._skips_damage)
         if len(uneven := numbers[differs & ~is_unreadable][:1]):
             found = {cut.key.name: int(self._tables.counts(cut, uneven)[0]) for cut in cuts if cut.has_steps}
             raise FeatureError(
@@ -87,11 +84,7 @@ class StepRecords(DerivedRecords):
 
     @property
     def stream_bytes(self) -> int:
-        return self.selected_bytes + _BOOKKEEPING_BYTES * len(self)
-
-    @property
-    def largest_size(self) -> None:
-        return None
+        return super().stream_bytes + _BOOKKEEPING_BYTES * len(self)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -110,18 +103,13 @@ class StepRecords(DerivedRecords):
 
     def only(self, paths: Collection[FeaturePath]) -> StepRecords:
         narrowed = copy.copy(self)
-        narrowed._clips = [
-            clip if clip.path in paths else clip._replace(cuts=())
-            for clip in self._clips
-            if clip.path in paths or clip.pad_path in paths
-        ]
+        wanted = (clip for clip in self._clips if clip.path in paths or clip.pad_path in paths)
+        narrowed._clips = [clip if clip.path in paths else clip._replace(cuts=()) for clip in wanted]
         return narrowed
 
     def schema(self, specs: Mapping[FeaturePath, Any], fused: Mapping[FeaturePath, ImagePlan]) -> Schema:
-        whole_bytes = {
-            clip.path: sum(self._tables.largest_piece(cut) for cut, _ in clip.cuts if not cut.has_steps)
-            for clip in self._clips
-        }
+        wholes = {clip.path: [cut for cut, _ in clip.cuts if not cut.has_steps] for clip in self._clips}
+        whole_bytes = {path: sum(map(self._tables.largest_piece, cuts)) for path, cuts in wholes.items()}
         return StepSchema(self._clips, specs, fused, self.shards, self._per_record is not None, whole_bytes)
 
     def _places(self, numbers: Array) -> StepPlaces:
@@ -162,4 +150,4 @@ class StepRecords(DerivedRecords):
 
     def marks(self) -> dict[str, list[str]]:
         steps = hashlib.sha256(self._starts.data).hexdigest()[:16]
-        return self.shards.marks(self.stored) | {"numbers of steps": [steps]}
+        return super().marks() | {"numbers of steps": [steps]}

@@ -57,19 +57,16 @@ class StepSchema(Schema):
     ) -> None:
         """`whole_bytes` has what a feature stores once for a record, and each step gets a copy of."""
         self._clips, self._paths, self._shards = clips, list(specs), shards
-        self._schemas = {
-            path: SpecSchema({path: spec}, fused) for path, spec in specs.items() if not isinstance(spec, IsPad | Made)
-        }
+        decoded = {path: spec for path, spec in specs.items() if not isinstance(spec, IsPad | Made)}
+        self._schemas = {path: SpecSchema({path: spec}, fused) for path, spec in decoded.items()}
         self._made = {path: spec for path, spec in specs.items() if isinstance(spec, Made)}
         if any(isinstance(spec, Computed) for spec in self._made.values()):
             self.finish = self._compute
         frames = {clip.path: len(clip.offsets) for clip in clips if clip.is_stacked}
         rules = {path: Rule() if path in frames else own.rules.at(path) for path, own in self._schemas.items()}
         self.rules = Rules(dict.fromkeys(specs, Rule()) | rules)
-        self.forms = {
-            path: own.forms[path] and (f"{frames[path]} of {own.forms[path]}" if path in frames else own.forms[path])
-            for path, own in self._schemas.items()
-        }
+        forms = {path: own.forms[path] for path, own in self._schemas.items()}
+        self.forms = forms | {path: f"{frames[path]} of {forms[path]}" for path in frames if forms.get(path)}
         each = [(own.footprint, frames.get(path, 1)) for path, own in self._schemas.items()]
         scaled = (one._replace(fixed_bytes=one.fixed_bytes * count, growth=one.growth * count) for one, count in each)
         # A stored step is held once for each frame.
@@ -100,9 +97,9 @@ class StepSchema(Schema):
             if schema := self._schemas.get(clip.path):
                 column = self._decode_frames(clip.path, parts, context)
                 may_vary = schema.rules.at(clip.path).variable_axis is not None
-                columns[clip.path] = (
-                    _stacked(column, len(parts), len(clip.offsets), may_vary) if clip.is_stacked else column
-                )
+                if clip.is_stacked:
+                    column = _stacked(column, len(parts), len(clip.offsets), may_vary)
+                columns[clip.path] = column
         for path in self._paths:
             if path not in columns:  # it is not stored
                 columns[path] = self._decode_frames(path, firsts, context)

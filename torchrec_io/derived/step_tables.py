@@ -9,16 +9,16 @@ import numpy as np
 
 from .._util.arrays import Array, Buffer
 from .._util.spans import Spans
-from ..errors import CorruptRecordError, FeatureError, LimitError
+from ..errors import FeatureError, LimitError
 from ..payloads.cutting import Cut, cut_up
 from ..payloads.messages import BadPayloadError
 from ..records.feature_tables import FeatureTables
 from ..records.from_starts import first_record
 from ..records.payloads import Payloads
-from ..records.reads import NOWHERE, read_payloads
+from ..records.reads import NOWHERE, read_intact
 from ..records.selection import Selection
 from ..records.shard_set import ShardSet
-from ..records.shard_tables import UNREADABLE, Survey
+from ..records.shard_tables import UNREADABLE, TableRecipe
 
 
 def _entries(payload: memoryview, content: int, offset: int, cuts: Sequence[Cut]) -> list[Array | None]:
@@ -58,7 +58,7 @@ class StepTables:
         # Version 1 names a table by the first five fields of its cut.
         subjects = [["steps", *(cut if cut.may_end_short else cut[: 6 if cut.row_bytes else 5])] for cut in self.cuts]
         scan = functools.partial(_scan, self.cuts)
-        self._tables = FeatureTables(shards, selection, Survey(subjects, scan, "Finding steps (once)"))
+        self._tables = FeatureTables(shards, selection, TableRecipe(subjects, scan, "Finding steps (once)"))
 
     def counts(self, cut: Cut, numbers: Array | slice) -> Array:
         return self._tables.of_records(self.cuts.index(cut), "counts", numbers).astype(np.int64)
@@ -76,10 +76,7 @@ class StepTables:
 
     def cut_record(self, number: int) -> tuple[Buffer, list[Array]]:
         """Reads it whole, and raises what is wrong with it."""
-        payloads = read_payloads(self._shards, np.array([number]))
-        if payloads.damage:
-            raise CorruptRecordError(payloads.damage[number])
-        return self._cut(payloads)
+        return self._cut(read_intact(self._shards, number))
 
     def _cut(self, payloads: Payloads) -> tuple[Buffer, list[Array]]:
         try:

@@ -13,7 +13,7 @@ from .._util.arrays import Array, offsets_of
 from ..features import specs
 from ..features.columns import Column, Corners, Dense, Jagged
 from ..features.decoders import Decoder
-from ..payloads.dtypes import bfloat16_to_float32, name_of
+from ..payloads.dtypes import as_numpy_numbers, name_of
 
 
 class NoArrowTypeError(Exception):
@@ -67,7 +67,7 @@ def _from_numpy(array: Array, kind: Any) -> Any:
         rows, size = array.shape[:2]
         values = _from_numpy(array.reshape(rows * size, *array.shape[2:]), kind.value_type)
         return _lists(values, np.arange(rows + 1) * size, kind)
-    array = bfloat16_to_float32(array) if name_of(array) == "bfloat16" else np.asarray(array)
+    array = as_numpy_numbers(array)
     return pa.array(array).cast(kind)  # which raises if a value would change
 
 

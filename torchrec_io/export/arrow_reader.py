@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._util.arrays import Array, split_by_size
+from .._util.arrays import Array
 from .._util.threads import ordered_map, usable_cores
 from ..derived.clips import pad_path_of
 from ..derived.step_schema import IsPad
 from ..errors import CorruptRecordError, FeatureError, printable
 from ..features import specs
 from ..features.columns import Columns, FeaturePath, Jagged, Objects
-from ..features.schema import OpenSchema
 from ..pipeline.run import read_records
 from ..pipeline.source import ErrorPolicy, Source
 from .arrow_arrays import NoArrowTypeError, as_arrow, nested, single_values, type_of_spec, type_of_value
@@ -30,16 +29,6 @@ _BATCH_BYTES = 2 << 20  # as stored
 _MOST_ROWS = 1 << 16
 _MOST_ROWS_THAT_INFLATE = 64
 _MOST_THREADS = 4
-
-
-def _groups(source: Source) -> Iterator[Array]:
-    selection, footprint = source.selection, source.schema.footprint
-    records = source.records.in_epoch(0, bool(source.order.block_records))
-    most_rows = _MOST_ROWS_THAT_INFLATE if footprint.inflates else _MOST_ROWS
-    for start in range(0, len(selection), most_rows):
-        numbers = selection.at(np.arange(start, min(start + most_rows, len(selection))))
-        sizes = records.sizes(numbers) + footprint.fixed_bytes
-        yield from (numbers[part] for part in split_by_size(sizes, _BATCH_BYTES))
 
 
 def _decoded(source: Source, report: Callable[..., None] = log.warning) -> Iterator[tuple[Array, Columns]]:
@@ -56,7 +45,9 @@ def _decoded(source: Source, report: Callable[..., None] = log.warning) -> Itera
                 return [(numbers, error)]
         return read(numbers[: len(numbers) // 2]) + read(numbers[len(numbers) // 2 :])
 
-    for parts in ordered_map(read, _groups(source), 1 if source.transform else min(usable_cores(), _MOST_THREADS)):
+    most_rows = _MOST_ROWS_THAT_INFLATE if source.schema.footprint.inflates else _MOST_ROWS
+    groups = source.in_groups(source.selection, most_rows, _BATCH_BYTES)
+    for parts in ordered_map(read, groups, 1 if source.transform else min(usable_cores(), _MOST_THREADS)):
         for numbers, result in parts:
             if isinstance(result, Columns):
                 yield numbers, result
@@ -103,9 +94,9 @@ class StoredFeature:
 
 
 def survey_stored(source: Source) -> dict[str, StoredFeature]:
-    """Reads every record, since a schema cannot grow."""
+    """Reads every record, since a schema cannot grow. `source` gives them as they are stored."""
     found: dict[str, StoredFeature] = collections.defaultdict(StoredFeature)
-    for _, columns in _decoded(dataclasses.replace(source, schema=OpenSchema()), log.debug):
+    for _, columns in _decoded(source, log.debug):
         for path, column in columns.by_path.items():
             if isinstance(column, Jagged):
                 longest = column.row(int(np.diff(column.offsets).argmax()))
@@ -148,9 +139,8 @@ def record_batch_reader(
                 kinds[path] = type_of_value(next((value for value in values if value is not None), None))
             elif path and isinstance(all_specs.get(pad_path_of(path)), IsPad):
                 kinds[path] = nested(kinds[path], (None,))
-    schema = pa.schema(
-        {names[path]: kind.value_type if names[path] in single else kind for path, kind in kinds.items()}
-    )
+    given_kinds = {names[path]: kind.value_type if names[path] in single else kind for path, kind in kinds.items()}
+    schema = pa.schema(given_kinds)
 
     def batches() -> Iterator[Any]:
         for numbers, columns in _decoded(source):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array, split_by_size
+from .._util.arrays import Array
 from .._util.threads import ordered_map, usable_cores
 from .._util.trees import map_leaves
 from ..derived.common import DerivedRecords
 from ..features.columns import Column, Corners, Dense, Final
-from ..payloads.dtypes import bfloat16_to_float32, name_of
+from ..payloads.dtypes import as_numpy_numbers
 from ..pipeline.run import read_records
 from ..pipeline.source import Source
-from ..records.selection import Selection
 from ..records.shard_set import LONGEST_READ
 
 _MOST_IN_GROUP = 1 << 16
@@ -30,29 +28,21 @@ def read_whole_columns(source: Source) -> dict[str, Array]:
 
     # In stored order, so that compressed shards are inflated once whatever the selection's order.
     ordered, places = selection.sorted_with_places()
-    groups = _in_groups(source, ordered) if len(selection) else [np.zeros(0, np.int64)]
-    parts = list(ordered_map(read, groups, 1 if source.transform else usable_cores()))
-    columns = {name: joined([part.pop(name) for part in parts]) for name in list(parts[0])}
-    return {name: values if places is None else values[places] for name, values in columns.items()}
-
-
-def _in_groups(source: Source, selection: Selection) -> Iterator[Array]:
-    records = source.records.in_epoch(0, bool(source.order.block_records))
     # A step's size counts its frames, which a column of actions does not read.
-    most_bytes = LONGEST_READ * (8 if isinstance(records, DerivedRecords) else 1)
-    for start in range(0, len(selection), _MOST_IN_GROUP):
-        numbers = selection.at(np.arange(start, min(start + _MOST_IN_GROUP, len(selection))))
-        sizes = records.sizes(numbers) + source.schema.footprint.fixed_bytes
-        yield from (numbers[part] for part in split_by_size(sizes, most_bytes))
+    most_bytes = LONGEST_READ * (8 if isinstance(source.records, DerivedRecords) else 1)
+    groups = source.in_groups(ordered, _MOST_IN_GROUP, most_bytes) if len(selection) else [np.zeros(0, np.int64)]
+    parts = list(ordered_map(read, groups, 1 if source.transform else usable_cores()))
+    columns = {name: _joined([part.pop(name) for part in parts]) for name in list(parts[0])}
+    return {name: values if places is None else values[places] for name, values in columns.items()}
 
 
 def as_array(column: Column, size: int) -> Array:
     if not isinstance(column, Dense):
         return np.fromiter((_unmarked(column.row(row)) for row in range(size)), object, size)
-    return bfloat16_to_float32(column.array) if name_of(column.array) == "bfloat16" else np.asarray(column.array)
+    return as_numpy_numbers(column.array)
 
 
-def joined(parts: list[Array]) -> Array:
+def _joined(parts: list[Array]) -> Array:
     if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
         parts = [np.fromiter(part, object, len(part)) for part in parts]
     return np.concatenate(parts)

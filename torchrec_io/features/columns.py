@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array, offsets_of, runs_of
 from .._util.recycling import empty_array
 
 FeaturePath: TypeAlias = tuple[str, ...]  # of a feature in a nested sample; () is the sample itself
@@ -72,9 +72,7 @@ class Jagged(NamedTuple):
             return Jagged(self.values[edges[0] : edges[-1]], edges - edges[0])
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
-        offsets = offsets_of(lengths)
-        shifts = np.repeat(starts - offsets[:-1], lengths)
-        return Jagged(self.values[np.arange(offsets[-1]) + shifts], offsets)
+        return Jagged(self.values[runs_of(starts, lengths)], offsets_of(lengths))
 
 
 class Objects(NamedTuple):

@@ -18,7 +18,7 @@ from ..errors import CorruptRecordError, LimitError, plural
 from ..order.permutation import Use, derive_key, random_bits
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
-from ..records.payloads import Fetched
+from ..records.payloads import Fetched, Payloads
 from .columns import Column, Dense, FeaturePath, Jagged, Objects, Rule, split
 from .footprint import Footprint
 from .parsing import ABSENT, Field, MissingFeatureError, Role, RowError, Stored, row_error
@@ -31,7 +31,7 @@ class _Unset(enum.Enum):
 
 
 NO_DEFAULT: Any = _Unset.NO_DEFAULT
-Damage: TypeAlias = dict[int, tuple[type[CorruptRecordError], str]]  # by row: values that could not be decoded
+BadValues: TypeAlias = dict[int, tuple[type[CorruptRecordError], str]]  # by row: values that could not be decoded
 
 
 @dataclass
@@ -42,13 +42,19 @@ class Context:
     valid: Array
     seeds: Array
     payloads: Fetched | None = None  # None where they were read and parsed in one go
-    damage: Damage = dataclasses.field(default_factory=dict)
+    damage: BadValues = dataclasses.field(default_factory=dict)
     threads: int = 1  # that images may be shared out over
     is_shuffled: bool = False
 
     def seeds_for(self, name: str) -> Array:
         """One for each record. Features draw independently."""
         return random_bits(self.seeds, np.array([derive_key(Use.FEATURE, name)], np.uint64))
+
+    @classmethod
+    def of(cls, payloads: Payloads) -> Context:
+        """For records that are read outside an epoch."""
+        count = len(payloads.numbers)
+        return cls(payloads.numbers, np.ones(count, bool), np.zeros(count, np.uint64), payloads)
 
 
 class Decoder:
@@ -90,6 +96,10 @@ class Grouped:
     def row_of_value(self, value: int) -> int:
         return self.row_of_group(owner(self.innermost, value))
 
+    @property
+    def values_by_record(self) -> Array:
+        return self.by_record if self.by_step is None else self.by_step[self.by_record]
+
     def per_record(self, groups: list[Any]) -> list[Any]:
         return groups if self.by_step is None else split(groups, self.by_record)
 
@@ -107,7 +117,7 @@ class StoredDecoder(Decoder):
         role = Role.STACKED if isinstance(spec.key, tuple) else Role.VALUE
         self.fields = [Field(Key(key, spec.sequence), kind, width, role=role) for key in keys]
 
-    def _rows_to_fill(self, stored: Stored, field: Field, context: Context) -> Array:
+    def _rows_to_fill(self, stored: Stored, field: Field) -> Array:
         if self._default is not NO_DEFAULT:
             return np.flatnonzero(stored.counts < 0)
         # Where the length varies, a null is an empty list.
@@ -164,10 +174,9 @@ class StringsDecoder(StoredDecoder):
         if not (self._shape or self._sequence or column.any_missing):  # one value in each record
             decoded = self._decode_all(column.values, np.arange(len(column.counts)), stored, context)
             return Objects(decoded) if isinstance(decoded, list) else Dense(decoded)
-        unfilled = self._rows_to_fill(column, field, context) if column.any_missing else column.counts[:0]
+        unfilled = self._rows_to_fill(column, field) if column.any_missing else column.counts[:0]
         grouped = self._group(column, field)
-        value_offsets = grouped.by_record if grouped.by_step is None else grouped.by_step[grouped.by_record]
-        rows = np.repeat(np.arange(len(column.counts)), np.diff(value_offsets))
+        rows = np.repeat(np.arange(len(column.counts)), np.diff(grouped.values_by_record))
         real = column.counts[rows] >= 0
         decoded = self._decode_all(column.values.take(real), rows[real], stored, context)
         if not (self._shape or len(unfilled) or isinstance(decoded, list)) and self.rule.variable_axis == 0:

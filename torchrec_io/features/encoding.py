@@ -53,12 +53,14 @@ def as_array(value: Any) -> Array:
     return array
 
 
+def _are_number_objects(array: Array) -> bool:
+    return array.dtype == object and all(isinstance(item, numbers.Real) for item in array.flat)
+
+
 def as_int64(array: Array) -> Array:
     if array.dtype.kind in "bi" or (array.dtype.kind == "u" and array.itemsize < 8):
         return array.astype(np.int64, copy=False)
-    if array.dtype.kind not in "ufO" or (
-        array.dtype == object and not all(isinstance(item, numbers.Real) for item in array.flat)
-    ):
+    if array.dtype.kind not in "uf" and not _are_number_objects(array):
         raise BadValueError(f"needs whole numbers; got {array.dtype}")
     with np.errstate(invalid="ignore"):
         fits = (array < 2**63) & (array >= -(2**63) if array.dtype.kind != "u" else True) & (array % 1 == 0)
@@ -82,11 +84,8 @@ def as_float32(array: Array, rounding: str) -> Array:
         raise BadValueError(
             f"holds {array.flat[overflow]}, which overflows float32. Store it with Raw('float64', shape)"
         )
-    if (
-        rounding != "any"
-        and rounded is not array
-        and len(changed := np.flatnonzero((rounded != array) & ~np.isnan(rounded)))
-    ):
+    is_checked = rounding != "any" and rounded is not array
+    if is_checked and len(changed := np.flatnonzero((rounded != array) & ~np.isnan(rounded))):
         before, after = array.ravel()[changed], rounded.ravel()[changed]
         if rounding == "fractions":  # 3e12 still reads as 3e12, but a timestamp is another time
             suspect = (np.abs(before) >= 2**24) | (after == 0)
@@ -135,10 +134,9 @@ def encoded_image(value: Any) -> bytes:
         if pixels.ndim == 3 and len(pixels) <= 4 and (hasattr(value, "detach") or pixels.shape[2] > 4):
             pixels = pixels.transpose(1, 2, 0)
         pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-        if not (
-            (pixels.dtype == np.uint8 and pixels.shape[2:] in ((2,), (3,), (4,)))
-            or (pixels.ndim == 2 and pixels.dtype in (np.uint8, np.uint16))
-        ):
+        has_channels = pixels.dtype == np.uint8 and pixels.shape[2:] in ((2,), (3,), (4,))
+        is_gray = pixels.ndim == 2 and pixels.dtype in (np.uint8, np.uint16)
+        if not (has_channels or is_gray):
             raise BadValueError(
                 f"is {pixels.dtype} of shape {pixels.shape}. An image is a uint8 CHW tensor or HWC array"
             )
@@ -158,7 +156,7 @@ def values_by_type(value: Any) -> Values:
             f"is a {type(value).__name__}, which has no stored form. Convert it to numbers, text or bytes"
         )
     array = as_array(value)
-    if array.dtype == object and array.size and all(isinstance(item, numbers.Real) for item in array.flat):
+    if array.size and _are_number_objects(array):
         whole = all(isinstance(item, numbers.Integral) for item in array.flat)
         return as_int64(array.ravel()) if whole else as_float32(array.ravel().astype(np.float64), "fractions")
     if array.dtype.kind in "OSU":
@@ -173,9 +171,8 @@ def check_shape(found: tuple[int, ...], shape: tuple[Any, ...]) -> None:
     """A flat list of the right length passes too. Any other difference would scramble the values."""
     size, unit = math.prod(found), math.prod(length for length in shape if length is not None)
     sizes_fit = size % unit == 0 if None in shape else size == unit
-    same_rank = len(found) == len(shape) and all(
-        length in (None, actual) for actual, length in zip(found, shape, strict=True)
-    )
+    pairs = zip(found, shape, strict=False)
+    same_rank = len(found) == len(shape) and all(length in (None, actual) for actual, length in pairs)
     squeezed = [length for length in found if length != 1] == [length for length in shape if length != 1]
     if not (sizes_fit and (len(found) < 2 or same_rank or squeezed)):
         raise BadValueError(f"has shape {found}, and its spec has {shape}")
@@ -186,12 +183,8 @@ def encoded_mask(value: Any) -> bytes:
         return encoded_image(value)
     numbers = as_array(value)
     numbers = numbers[0] if numbers.ndim == 3 and len(numbers) == 1 else numbers
-    if (
-        numbers.ndim != 2
-        or numbers.dtype.kind not in "biu"
-        or numbers.min(initial=0) < 0
-        or numbers.max(initial=0) > 65535
-    ):
+    is_a_matrix = numbers.ndim == 2 and numbers.dtype.kind in "biu"
+    if not (is_a_matrix and 0 <= numbers.min(initial=0) <= numbers.max(initial=0) <= 65535):
         raise BadValueError(f"is {numbers.dtype} of shape {numbers.shape}. A mask is a matrix of integers, 0 to 65,535")
     return encoded_image(numbers.astype(np.uint8 if numbers.max(initial=0) < 256 else np.uint16))
 

@@ -53,8 +53,7 @@ class Following:
     def moved(self, damaged: Collection[int]) -> dict[FeaturePath, Column]:
         """Damaged rows stay as they are, to be left out."""
         followers = self._followers
-        paths = [*followers.masks, *followers.points, *followers.by_box, *filter(None, [followers.boxes])]
-        values = {path: list(map(self._columns[path].row, range(len(self._sizes)))) for path in paths}
+        values = {path: list(map(self._columns[path].row, range(len(self._sizes)))) for path in followers.paths}
         for row, size in enumerate(self._sizes):
             if row in damaged:
                 continue

@@ -79,9 +79,8 @@ def _plain(column: Any, spec: Any) -> Any:
     if fields == ("values", "offsets"):
         return _from_ragged(as_array(column.values), as_array(column.offsets), spec)
     if fields == ("values", "lengths"):
-        return _from_padded(
-            as_array(column.values), as_array(column.lengths), getattr(column, "axis", 0) or _spec_axis(spec) or 0
-        )
+        axis = getattr(column, "axis", 0) or _spec_axis(spec) or 0
+        return _from_padded(as_array(column.values), as_array(column.lengths), axis)
     if is_arrow(column, "Array", "ChunkedArray"):
         return column
     if isinstance(column, str | bytes) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:

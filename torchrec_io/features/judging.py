@@ -14,10 +14,11 @@ from .._util.threads import ordered_map
 from ..errors import CorruptRecordError, FeatureError, LimitError, RecordError
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
+from ..records.damage import DAMAGE_ADVICE
 from ..records.from_starts import ShardReader
 from ..records.payloads import Payloads, joined
 from ..records.reads import in_parts, read_payloads
-from ..records.shard_set import DAMAGE_ADVICE, ShardSet
+from ..records.shard_set import ShardSet
 from .decoders import Grouped
 from .parsing import Field, Parser, RowError, features_of
 
@@ -95,8 +96,7 @@ class Judge:
             [stored] = Parser([field]).parse(self._payloads)
         except RowError:  # reading reports it
             return []
-        grouped = Grouped(stored, field)
-        edges = grouped.by_record if grouped.by_step is None else grouped.by_step[grouped.by_record]
+        edges = Grouped(stored, field).values_by_record
         rows = np.flatnonzero(np.diff(edges))
         return list(zip(self._payloads.numbers[rows].tolist(), stored.values.take(edges[rows]).strings(), strict=True))
 

@@ -94,9 +94,8 @@ class Parser:
             passes[-1][field.key] = index
         self._passes = [_NativePass.of([fields[index] for index in part.values()]) for part in passes if part]
         self._recyclers = [Recycler() for _ in fields]
-        self.only_fixed_numbers = len(self._passes) == 1 and all(
-            field.result_kind != Kind.BYTES and field.width >= 0 for field in fields
-        )
+        are_fixed = all(field.result_kind != Kind.BYTES and field.width >= 0 for field in fields)
+        self.only_fixed_numbers = are_fixed and len(self._passes) == 1
 
     def parse(self, payloads: Payloads) -> list[Stored]:
         """Raises RowError."""
@@ -148,10 +147,8 @@ class _NativePass(NamedTuple):
 
     @classmethod
     def of(cls, fields: Sequence[Field]) -> _NativePass:
-        return cls(
-            [(native_key(key), kind, key.sequence, width, *(words or ())) for key, kind, width, words, _ in fields],
-            [(field.result_kind, field.key.sequence, field.width) for field in fields],
-        )
+        for_c = [(native_key(key), kind, key.sequence, width, *(words or ())) for key, kind, width, words, _ in fields]
+        return cls(for_c, [(field.result_kind, field.key.sequence, field.width) for field in fields])
 
 
 def _fill_natively(
@@ -179,9 +176,8 @@ def _fill_natively(
         if not fill(output):
             return None
     columns = []
-    for (kind, _, _), column, count, step, missing in zip(
-        fields, values, counts, steps, totals[:, 2].tolist(), strict=True
-    ):
+    each_field = zip(fields, values, counts, steps, totals[:, 2].tolist(), strict=True)
+    for (kind, _, _), column, count, step, missing in each_field:
         assert column is not None
         spans_or_numbers = Spans(data, *column.T.copy()) if kind == Kind.BYTES else column
         columns.append(Stored(spans_or_numbers, count, step, missing > 0))
@@ -232,9 +228,8 @@ def _add_record(
     stored = features.get(field.key)
     if stored is None:
         if field.width > 0:
-            parts.append(
-                [b""] * field.width if field.kind == Kind.BYTES else np.zeros(field.width, _DTYPES[field.kind])
-            )
+            is_bytes = field.kind == Kind.BYTES
+            parts.append([b""] * field.width if is_bytes else np.zeros(field.width, _DTYPES[field.kind]))
         return NO_KIND if field.key in features else ABSENT
     if field.key.sequence:
         lists = [_as_kind(step, field, row, content) for step in stored]
@@ -265,9 +260,8 @@ def parse_in_python(payloads: Payloads, fields: Sequence[Field]) -> list[Stored]
     for row, content in enumerate(payloads.contents.tolist() if fields else []):
         try:
             features = features_of(payloads, row)
-            counts[:, row] = [
-                _add_record(features, r, row, content, s, p) for r, s, p in zip(fields, steps, parts, strict=True)
-            ]
+            for at, field in enumerate(fields):
+                counts[at, row] = _add_record(features, field, row, content, steps[at], parts[at])
         except (BadPayloadError, LimitError) as error:
             raise row_error(row, error) from None
     columns = []
@@ -277,9 +271,8 @@ def parse_in_python(payloads: Payloads, fields: Sequence[Field]) -> list[Stored]
             values: Any = field.words.numbers_of(strings) if field.words else Spans.of(strings)
         else:
             values = np.concatenate([np.zeros(0, _DTYPES[field.kind]), *part])
-        columns.append(
-            Stored(values, count, np.array(step, np.int32) if field.key.sequence else None, bool((count < 0).any()))
-        )
+        step_counts = np.array(step, np.int32) if field.key.sequence else None
+        columns.append(Stored(values, count, step_counts, bool((count < 0).any())))
     return columns
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .. import _native
-from .._util.arrays import offsets_of
+from .._util.arrays import offsets_of, slices_between
 from ..errors import FeatureError, LimitError
 from ..images.recipe import ImagePlan
 from ..payloads.messages import BadPayloadError
@@ -105,9 +105,8 @@ class SpecSchema(Schema):
         if not specs:
             raise ValueError("features is empty. Pass None to read every feature.")
         by_name = {"/".join(path): spec for path, spec in (all_specs or specs).items()}
-        self._decoders = {
-            path: decoder_for(spec, "/".join(path), by_name, fused.get(path)) for path, spec in specs.items()
-        }
+        names = {path: "/".join(path) for path in specs}
+        self._decoders = {path: decoder_for(specs[path], names[path], by_name, fused.get(path)) for path in specs}
         self._settings, decoders = (dict(specs), dict(fused)), self._decoders.values()
         self._parser = Parser([field for decoder in decoders for field in decoder.fields])
         rules = {path: decoder.rule for path, decoder in self._decoders.items()}
@@ -139,10 +138,7 @@ class SpecSchema(Schema):
 
     def _build(self, stored: list[Stored], context: Context) -> dict[FeaturePath, Column]:
         edges = itertools.accumulate((len(decoder.fields) for decoder in self._decoders.values()), initial=0)
-        own = {
-            path: stored[start:stop]
-            for path, (start, stop) in zip(self._decoders, itertools.pairwise(edges), strict=True)
-        }
+        own = {path: stored[part] for path, part in zip(self._decoders, slices_between(edges), strict=True)}
         columns = {path: self._decoders[path].build(own[path], context) for path in own if path != self._leader}
         if self._leader is not None:  # its crop may depend on its boxes
             leader: Any = self._decoders[self._leader]
@@ -158,9 +154,8 @@ def as_stored(features: Mapping[Key, Any]) -> dict[str, Any]:
     def plain(values: Any) -> Any:
         return [] if values is None else values
 
-    return {
-        name(key): list(map(plain, features[key])) if key.sequence else plain(features[key]) for key in sorted(features)
-    }
+    in_order = ((key, features[key]) for key in sorted(features))
+    return {name(key): list(map(plain, values)) if key.sequence else plain(values) for key, values in in_order}
 
 
 class OpenSchema(Schema):
@@ -193,9 +188,8 @@ def _like_the_first(payloads: Payloads) -> dict[FeaturePath, Column] | None:
     for field, column in zip(fields, stored, strict=True):
         offsets = offsets_of(column.counts)
         is_bytes = field.kind == Kind.BYTES
-        columns[field.key.name,] = (
-            Objects(split(column.values.strings(), offsets)) if is_bytes else Jagged(column.values, offsets)
-        )
+        rows = Objects(split(column.values.strings(), offsets)) if is_bytes else Jagged(column.values, offsets)
+        columns[field.key.name,] = rows
     return columns
 
 

@@ -33,9 +33,8 @@ def parse_spec(text: str) -> specs.Spec:
         call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
         if isinstance(call.func, ast.Name) and call.func.id in _NAMES:
             arguments = [ast.literal_eval(argument) for argument in call.args]
-            return getattr(specs, call.func.id)(
-                *arguments, **{str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
-            )
+            options = {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
+            return getattr(specs, call.func.id)(*arguments, **options)
         problem = f"Its name must be one of {list(_NAMES)}."
     except (SyntaxError, ValueError, TypeError) as error:
         problem = str(error)

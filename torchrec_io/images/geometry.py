@@ -12,7 +12,7 @@ import numpy as np
 
 from .._util.arrays import Array
 from ..order.permutation import random_fractions
-from .operations import Border, CenterCrop, Flip, Interpolation, Operation, RandomResizedCrop, Resize
+from .operations import CenterCrop, Flip, Interpolation, Operation, Pad, RandomResizedCrop, Resize
 
 _ATTEMPTS = 10
 _DRAWS = 2 * _ATTEMPTS + 2  # the most that one operation needs
@@ -89,7 +89,7 @@ def fits_one_crop(operations: Sequence[Operation]) -> bool:
     """Whether `plan_crops` can take them."""
     is_resized = just_cropped = False
     for operation in operations:
-        if isinstance(operation, CenterCrop) and operation.border == Border() and not just_cropped:
+        if isinstance(operation, CenterCrop) and operation.padding == Pad() and not just_cropped:
             just_cropped = True  # a second, larger crop would need padding
         elif isinstance(operation, Resize | RandomResizedCrop) and not is_resized:
             is_resized, just_cropped = True, False

@@ -1,14 +1,15 @@
 """What can be done to an image natively. Pairs are (rows, columns).
 
-Each `encode` writes a node of a program, in the order in which _native/pixels/draw.c reads it.
+Each is a node of a program. Its fields stand in the order in which _native/pixels/draw.c reads them.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 Size: TypeAlias = tuple[int, int]
 Bounds: TypeAlias = tuple[float, float]
@@ -35,17 +36,13 @@ def _counted(numbers: Sequence[float]) -> list[float]:
     return [len(numbers), *numbers]
 
 
-def _node(code: Code, *numbers: float) -> list[float]:
-    return [code, *_counted(numbers)]
-
-
 @dataclass(frozen=True)
 class OneOf:
     """An amount that is any of these, with equal chances."""
 
     values: tuple[float, ...]
 
-    def encode(self) -> list[float]:
+    def numbers(self) -> list[float]:
         return _counted(self.values)
 
 
@@ -54,7 +51,7 @@ class Between:
     low: float
     high: float
 
-    def encode(self) -> list[float]:
+    def numbers(self) -> list[float]:
         return [0, self.low, self.high]
 
 
@@ -65,9 +62,23 @@ def exactly(value: float) -> OneOf:
     return OneOf((value,))
 
 
+def _as_numbers(value: Any) -> list[float]:
+    if isinstance(value, tuple):
+        return [number for part in value for number in _as_numbers(part)]
+    if isinstance(value, Operation | OneOf | Between):
+        return value.numbers()
+    return [value or 0]
+
+
+@dataclass(frozen=True)
 class Operation:
+    code: ClassVar[Code]
+
+    def numbers(self) -> list[float]:
+        return _as_numbers(tuple(getattr(self, field.name) for field in dataclasses.fields(self)))
+
     def encode(self) -> list[float]:
-        raise NotImplementedError
+        return [self.code, *_counted(self.numbers())]
 
     @property
     def is_random(self) -> bool:
@@ -83,10 +94,11 @@ class Operation:
 
 @dataclass(frozen=True)
 class InOrder(Operation):
+    code = Code.SEQUENCE
     parts: tuple[Operation, ...] = ()
 
-    def encode(self) -> list[float]:
-        return _node(Code.SEQUENCE, *(number for part in self.parts for number in part.encode()))
+    def numbers(self) -> list[float]:
+        return [number for part in self.parts for number in part.encode()]
 
     @property
     def is_random(self) -> bool:
@@ -106,6 +118,7 @@ class InOrder(Operation):
 class Pick(Operation):
     """`count` of the options, in the order in which they are drawn."""
 
+    code = Code.PICK
     options: tuple[Operation, ...]
     weights: tuple[float, ...]
     count: int = 1
@@ -113,9 +126,8 @@ class Pick(Operation):
 
     MOST_WITHOUT_REPEATS = 64
 
-    def encode(self) -> list[float]:
-        options = (number for option in self.options for number in option.encode())
-        return _node(Code.PICK, self.count, self.may_repeat, *_counted(self.weights), *options)
+    def numbers(self) -> list[float]:
+        return [self.count, self.may_repeat, *_counted(self.weights), *InOrder(self.options).numbers()]
 
     def size_after(self, size: Size | None) -> Size | None:
         sizes = {option.size_after(size) for option in self.options}
@@ -142,11 +154,9 @@ def sometimes(probability: float, operation: Operation) -> Operation:
 class Reseed(Operation):
     """What follows draws apart from the other views."""
 
+    code = Code.RESEED
     view: int
     is_random = False
-
-    def encode(self) -> list[float]:
-        return _node(Code.RESEED, self.view)
 
 
 @dataclass(frozen=True)
@@ -164,24 +174,23 @@ class _ToUnknownSize(Operation):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(_ToSize):
+    code = Code.RANDOM_RESIZED_CROP
     scale: Bounds
     ratio: Bounds
     interpolation: Interpolation
 
-    def encode(self) -> list[float]:
-        return _node(Code.RANDOM_RESIZED_CROP, *self.size, *self.scale, *self.ratio, self.interpolation)
-
 
 @dataclass(frozen=True)
 class Resize(Operation):
+    code = Code.RESIZE
     size: tuple[int, ...]  # a pair, or the shorter side alone
     max_size: int | None
     interpolation: Interpolation
     is_random = False
 
-    def encode(self) -> list[float]:
+    def numbers(self) -> list[float]:
         first, second = (*self.size, 0)[:2]
-        return _node(Code.RESIZE, first, second, self.max_size or 0, self.interpolation)
+        return [first, second, self.max_size or 0, self.interpolation]
 
     def size_after(self, size: Size | None) -> Size | None:
         return (self.size[0], self.size[1]) if len(self.size) == 2 else None
@@ -191,26 +200,22 @@ class Resize(Operation):
 class Fit(_ToUnknownSize):
     """A resize that keeps the aspect. With `longest` at 0 the image covers the frame, and at 1 it fits inside."""
 
+    code = Code.FIT
     frame: Size
     longest: float
     interpolation: Interpolation
     is_random = False
-
-    def encode(self) -> list[float]:
-        return _node(Code.FIT, *self.frame, self.longest, self.interpolation)
 
 
 @dataclass(frozen=True)
 class Scale(_ToUnknownSize):
     """A resize that keeps the aspect, by a drawn amount. `frame` bounds the longer side, or is what it fits in."""
 
+    code = Code.SCALE
     rule: ScaleRule
     amount: Amount
     frame: Size
     interpolation: Interpolation
-
-    def encode(self) -> list[float]:
-        return _node(Code.SCALE, self.rule, *self.amount.encode(), *self.frame, self.interpolation)
 
 
 class Border(NamedTuple):
@@ -223,16 +228,11 @@ class Border(NamedTuple):
 
 @dataclass(frozen=True)
 class Pad(Operation):
+    code = Code.PAD
     before: Size = (0, 0)
     after: Size = (0, 0)
     border: Border = Border()  # noqa: RUF009
     is_random = False
-
-    def numbers(self) -> list[float]:
-        return [*self.before, *self.after, self.border.mode, *self.border.fill, self.border.mask_fill or 0]
-
-    def encode(self) -> list[float]:
-        return _node(Code.PAD, *self.numbers())
 
     def size_after(self, size: Size | None) -> Size | None:
         if size is None:
@@ -242,73 +242,60 @@ class Pad(Operation):
 
 @dataclass(frozen=True)
 class CenterCrop(_ToSize):
-    border: Border = Border()  # noqa: RUF009
+    code = Code.CENTER_CROP
+    padding: Pad = Pad()
     is_random = False
-
-    def encode(self) -> list[float]:
-        return _node(Code.CENTER_CROP, *self.size, *Pad(border=self.border).numbers())
 
 
 @dataclass(frozen=True)
 class RandomCrop(_ToSize):
+    code = Code.RANDOM_CROP
     pad_if_needed: bool
     padding: Pad
-
-    def encode(self) -> list[float]:
-        return _node(Code.RANDOM_CROP, *self.size, self.pad_if_needed, *self.padding.numbers())
 
 
 @dataclass(frozen=True)
 class ZoomOut(_ToUnknownSize):
+    code = Code.ZOOM_OUT
     ratio: Amount
-    border: Border
-
-    def encode(self) -> list[float]:
-        return _node(Code.ZOOM_OUT, *self.ratio.encode(), *Pad(border=self.border).numbers())
+    padding: Pad
 
 
 @dataclass(frozen=True)
 class IoUCrop(_ToUnknownSize):
+    code = Code.IOU_CROP
     scale: Bounds
     ratio: Bounds
     trials: int
     least_overlap: OneOf
 
-    def encode(self) -> list[float]:
-        return _node(Code.IOU_CROP, *self.scale, *self.ratio, self.trials, *self.least_overlap.encode())
-
 
 @dataclass(frozen=True)
 class ClampBoxes(Operation):
+    code = Code.CLAMP_BOXES
     is_random = False
-
-    def encode(self) -> list[float]:
-        return _node(Code.CLAMP_BOXES)
 
 
 @dataclass(frozen=True)
 class SanitizeBoxes(Operation):
+    code = Code.SANITIZE_BOXES
     least_side: float
     least_area: float
     is_random = False
 
-    def encode(self) -> list[float]:
-        return _node(Code.SANITIZE_BOXES, self.least_side, self.least_area)
-
 
 @dataclass(frozen=True)
 class Flip(Operation):
+    code = Code.FLIP
     axis: int
     probability: float
-
-    def encode(self) -> list[float]:
-        return _node(Code.FLIP, self.axis, self.probability)
 
 
 @dataclass(frozen=True)
 class Warp(Operation):
     """torchvision's `affine`. Angles are in degrees, and turn clockwise."""
 
+    code = Code.WARP
     interpolation: Interpolation
     like_pillow: bool
     fill: Fill
@@ -322,44 +309,34 @@ class Warp(Operation):
     rounding: Rounding = Rounding.EXACT  # of the shifts
     centre: tuple[float, ...] = ()  # x and y, if it is not the image's
 
-    def encode(self) -> list[float]:
-        amounts = self.degrees, self.shift_x, self.shift_y, self.scale, self.shear_x, self.shear_y
-        drawn = (number for amount in amounts for number in amount.encode())
-        sampling = self.interpolation, self.like_pillow, *self.fill
-        return _node(Code.WARP, *sampling, *drawn, self.shifts_are_shares, self.rounding, *self.centre)
-
 
 @dataclass(frozen=True)
 class Blur(Operation):
+    code = Code.BLUR
     sigma: Amount
     taps: Size
 
     MOST_TAPS = 4096
-
-    def encode(self) -> list[float]:
-        return _node(Code.BLUR, *self.sigma.encode(), *self.taps)
 
 
 @dataclass(frozen=True)
 class Erase(Operation):
     """In any mode but BYTES it acts on the finished floats, so only other such erasing may follow."""
 
+    code = Code.ERASE
     area: Bounds
     log_ratio: Bounds
     mode: EraseMode
     fill: Fill = (0, 0, 0)
-
-    def encode(self) -> list[float]:
-        return _node(Code.ERASE, *self.area, *self.log_ratio, self.mode, *self.fill)
 
 
 @dataclass(frozen=True)
 class Adjust(Operation):
     """Any code from SHARPNESS on."""
 
-    code: Code
+    adjustment: Code
     like_pillow: bool
     amount: Amount = OneOf((0,))
 
     def encode(self) -> list[float]:
-        return _node(self.code, self.like_pillow, *self.amount.encode())
+        return [self.adjustment, *_counted([self.like_pillow, *self.amount.numbers()])]

@@ -57,6 +57,10 @@ class Followers(NamedTuple):
     mask_dtype: str = ""  # if they are converted
     are_plain: bool = False  # they end as plain tensors
 
+    @property
+    def paths(self) -> list[tuple[str, ...]]:
+        return [*self.masks, *self.points, *self.by_box, *filter(None, [self.boxes])]
+
 
 class ImagePlan(NamedTuple):
     recipes: tuple[Recipe, ...]

@@ -33,14 +33,8 @@ def _kinship(name: str, other: str) -> int:
 
 
 def _forms_that_fit(name: str, size: int, features: Mapping[Key, Any]) -> set[ArrayForm]:
-    sizes = {
-        key.name: values.tolist()
-        for key, values in features.items()
-        if isinstance(values, np.ndarray)
-        and values.dtype == np.int64
-        and values.ndim == 1
-        and len(values) <= _MOST_AXES
-    }
+    integers = {key.name: values for key, values in features.items() if getattr(values, "dtype", None) == np.int64}
+    sizes = {other: own.tolist() for other, own in integers.items() if own.ndim == 1 and len(own) <= _MOST_AXES}
     nearest = sorted(sizes, key=lambda other: (-_kinship(name, other), other))
     heights, widths, depths, lists = ([other for other in nearest if words.search(other)] for words in _DIMENSION_NAMES)
     heights, widths, depths = (

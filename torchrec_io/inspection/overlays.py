@@ -13,13 +13,12 @@ from ..errors import ImageError, printable
 from ..features.encoding import as_array, is_array, is_pil_image
 from ..formats.sniffing import image_format
 from ..images import pillow
-from ..images.boxes import to_corners
+from ..images.boxes import LARGEST_FRACTION, to_corners
 
 LABEL = re.compile(r"(^|/)(label|labels|class|classes|target|category|breed|y|text|kind)$", re.IGNORECASE)
 _BOXES = re.compile(r"box(es)?($|/(encoded|raw)$)", re.IGNORECASE)
 _MASK = re.compile(r"(mask|masks|segmentation(/class)?)($|/encoded$)", re.IGNORECASE)
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
-_LARGEST_FRACTION = 1.5
 _IGNORED_CLASS = 255
 
 
@@ -74,7 +73,7 @@ def _from_im2rec(value: Any) -> Outlines | None:
         return None
     objects = label[int(header) :].reshape(-1, int(width))
     objects = objects[objects[:, 0] >= 0]  # the others are padding
-    if (np.abs(objects[:, 1:5]) > _LARGEST_FRACTION).any() or (objects[:, 0] % 1).any():
+    if (np.abs(objects[:, 1:5]) > LARGEST_FRACTION).any() or (objects[:, 0] % 1).any():
         return None
     return Outlines(_polygons(objects[:, 1:5], "XYXY"), objects[:, 0].tolist())
 
@@ -94,7 +93,7 @@ def outlines_in(sample: Mapping[str, Any], size: tuple[int, int], order: str | N
             polygons = _polygons(array.astype(float), (order or ("yxyx" if name.endswith("bbox") else "xyxy")).upper())
     if not len(polygons) and (packed := _from_im2rec(sample.get("label"))):
         return packed
-    return Outlines(polygons / size if polygons.max(initial=0) > _LARGEST_FRACTION else polygons)
+    return Outlines(polygons / size if polygons.max(initial=0) > LARGEST_FRACTION else polygons)
 
 
 def box_label_name(sample: Mapping[str, Any], count: int) -> str | None:

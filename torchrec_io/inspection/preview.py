@@ -24,7 +24,7 @@ from ..records.patterns import Paths
 from ..records.selection import Selection
 from ..records.shard_records import ShardRecords
 from ..records.shard_set import ShardSet
-from ..storage.files import find_file, read
+from ..storage.files import read_optional
 from .overlays import LABEL, box_label_name, in_words, is_boxes, is_mask, items_of, outlines_in, regions_in
 from .suggestions import suggestion_for
 from .survey import Survey
@@ -49,9 +49,8 @@ def _samples_of_shards(shards: ShardSet, count: int) -> list[dict[str, Any]]:
             specs[feature.key.name] = spec
     if not specs:
         raise FeatureError(f"{shards.files[0].name} has no features to show.")
-    source = Source(
-        ShardRecords(shards), Selection(numbers), SpecSchema({(name,): spec for name, spec in specs.items()}, {})
-    )
+    schema = SpecSchema({(name,): spec for name, spec in specs.items()}, {})
+    source = Source(ShardRecords(shards), Selection(numbers), schema)
     columns = read_records(source, numbers, np.zeros(len(numbers), np.uint64))
     return [columns.row(row) for row in range(len(numbers))]
 
@@ -60,8 +59,7 @@ def _saved_class_names(shards: ShardSet) -> Sequence[str]:
     store, folder = shards.catalog.store(shards.files[0]), os.path.dirname(shards.files[0].path)
     if classes := classes_of(shards):
         return classes
-    file = find_file(store, f"{folder}/label.labels.txt")
-    return read(store.open(file)).decode(errors="replace").splitlines() if file else ()
+    return (read_optional(store, f"{folder}/label.labels.txt") or b"").decode(errors="replace").splitlines()
 
 
 def _axes(value: Any) -> int:
@@ -211,10 +209,9 @@ def show(
             f"count and size must be positive, and box_order one of {_BOX_ORDERS}; "
             f"got {count}, {size} and {box_order!r}."
         )
-    if isinstance(data, str | os.PathLike) or (
-        isinstance(data, list) and all(isinstance(path, str | os.PathLike) for path in data)
-    ):
-        data = ShardSet.open(data, hide_bookkeeping=True)
+    paths: Any = data if isinstance(data, list) else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        data = ShardSet.open(paths, hide_bookkeeping=True)
     samples: Iterable[Any]
     if isinstance(data, ShardSet):
         samples, class_names = _samples_of_shards(data, count), class_names or _saved_class_names(data)

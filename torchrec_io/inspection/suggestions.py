@@ -114,11 +114,8 @@ def _picture_among(found: dict[str, Suggestion]) -> str | None:
 
 
 def _box_suggestions(survey: Survey, found: dict[str, Suggestion], picture: str) -> Iterator[tuple[str, Suggestion]]:
-    numbers = {
-        feature.key.name: feature
-        for feature in survey.features
-        if feature.kinds in ({Kind.FLOAT}, {Kind.INT64}) and not feature.key.sequence and feature.values.low is not None
-    }
+    with_values = (own for own in survey.features if own.values.low is not None and not own.key.sequence)
+    numbers = {own.key.name: own for own in with_values if own.kinds in ({Kind.FLOAT}, {Kind.INT64})}
     for name, feature in numbers.items():
         if edge := _EDGE.fullmatch(name):
             prefix, joint, ending = edge.groups()

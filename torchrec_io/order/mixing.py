@@ -142,7 +142,6 @@ class MixPlace(NamedTuple):
             if spare:
                 turns[int(pattern.at(np.array([slot + each]))[0][0])] += Fraction(spare, ranks)
             slot += each + (spare > 0)
-            sources = tuple(
-                source.advanced(order, ranks, own) for source, order, own in zip(sources, orders, turns, strict=True)
-            )
+            each_source = zip(sources, orders, turns, strict=True)
+            sources = tuple(source.advanced(order, ranks, own) for source, order, own in each_source)
         return self._replace(sources=sources, slot=slot, dealt=())

@@ -193,10 +193,8 @@ class BestFit:
         members = members[np.lexsort((within_row, shared[members]))]
         first, stop = shared[members].searchsorted([shared[owners], shared[owners] + 1])
 
-        first, counts = (
-            np.where(is_full, len(members) + np.arange(len(rows)), first),
-            np.where(is_full, 1, stop - first),
-        )
+        counts = np.where(is_full, 1, stop - first)
+        first = np.where(is_full, len(members) + np.arange(len(rows)), first)
         chosen = np.append(members, owners)[runs_of(first, counts)]
         is_full, own_row = np.repeat(is_full, counts), np.repeat(places - starts[owners], counts)
         skips = np.where(is_full, own_row, full_rows[chosen]) * self._width

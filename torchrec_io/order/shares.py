@@ -55,9 +55,8 @@ class Order(NamedTuple):
         window = budget // 2 if self.shuffle else min(budget // 2, _UNSHUFFLED_WINDOW_BYTES)
         block = min(_BLOCK_BYTES, window // fewest_blocks)
         weight = record_bytes + _BOOKKEEPING_BYTES
-        return self._replace(
-            block_records=-(-block // max(record_bytes, 32)) or 1, window_records=max(window // weight, 1)
-        )
+        block_records = -(-block // max(record_bytes, 32)) or 1
+        return self._replace(block_records=block_records, window_records=max(window // weight, 1))
 
     def share(self, epoch: int, history: History, placement: Placement) -> GlobalShare | BlockShare:
         in_blocks = {"": BlockShare, "dealt": DealtShare, "shard": ShardShare}[self.blocks]
@@ -253,9 +252,8 @@ class DealtShare(BlockShare):
         base = _even_part_at(total, world_size, start)[0]
         rank = bisect.bisect(range(world_size), base, key=lambda rank: even_part(total, world_size, rank)[0]) - 1
         window = max(self.order.window_records // block, 1) * block
-        rounds, within = np.divmod(
-            np.arange(start - base, min(stop - base, ((start - base) // window + 1) * window)), block
-        )
+        window_end = ((start - base) // window + 1) * window
+        rounds, within = np.divmod(np.arange(start - base, min(stop - base, window_end)), block)
         whole_rounds, spare = divmod(total, block * world_size)
         in_round = np.where(rounds < whole_rounds, rank * block, even_part(spare, world_size, rank)[0])
         places = rounds * block * world_size + in_round + within
@@ -291,9 +289,9 @@ class ShardShare(BlockShare):
         def lanes_of(base: int, end: int) -> list[_Runs]:
             own = _select(shards, [(base, end)])
             count = min(_LANES, len(own))
-            return (
-                [own[slice(*even_part(len(own), count, lane))] for lane in range(count)] if shuffle else [sorted(own)]
-            )
+            if not shuffle:
+                return [sorted(own)]
+            return [own[slice(*even_part(len(own), count, lane))] for lane in range(count)]
 
         def rest_of_window(start: int, stop: int) -> Array:
             base, end = _even_part_at(size, self._first_world, start)
@@ -305,9 +303,8 @@ class ShardShare(BlockShare):
 
             window = bisect.bisect(range(windows), start - base, key=lambda window: sum(reached(window))) - 1
             stretches = zip(lanes, reached(window), reached(window + 1), strict=True)
-            starts, stops = np.array(
-                [run for lane, first, last in stretches for run in _select(lane, [(first, last)])]
-            ).T
+            runs = [run for lane, first, last in stretches for run in _select(lane, [(first, last)])]
+            starts, stops = np.array(runs).T
             indexes, low = runs_of(starts, stops - starts), base + sum(reached(window))
             places = np.arange(start, min(stop, low + len(indexes))) - low
             key = derive_key(Use.WINDOW, seed, self.epoch, low)

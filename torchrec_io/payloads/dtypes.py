@@ -47,6 +47,11 @@ def bfloat16_to_float32(bits: Array) -> Array:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
+def as_numpy_numbers(array: Array) -> Array:
+    """bfloat16 becomes float32."""
+    return bfloat16_to_float32(array) if name_of(array) == "bfloat16" else np.asarray(array)
+
+
 def _to_bfloat16(values: Array) -> Array:
     bits = values.astype(np.float32).view(np.uint32)
     nearest_even = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16

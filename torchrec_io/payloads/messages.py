@@ -87,9 +87,8 @@ def _make_classes() -> dict[str, Any]:
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
     # All at once, and kept: protobuf 4.22 crashes once the class of a nested message has been collected.
-    return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"torchrec_io.{name}")) for name in _MESSAGES
-    }
+    types = {name: pool.FindMessageTypeByName(f"torchrec_io.{name}") for name in _MESSAGES}
+    return {name: message_factory.GetMessageClass(own) for name, own in types.items()}
 
 
 def message_class(name: str) -> Any:

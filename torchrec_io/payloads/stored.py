@@ -136,9 +136,8 @@ def _sagemaker(payload: Buffer) -> dict[Key, Any]:
         for entry in getattr(record, part):
             name = part if entry.key == b"values" else f"{part}/{_text(entry.key)}"
             features[Key(name)] = _sagemaker_tensor(b"".join(entry.value), problem)
-    return features | {
-        Key(name): [text] for name in ("uid", "metadata", "configuration") if (text := getattr(record, name))
-    }
+    texts = {Key(name): getattr(record, name) for name in ("uid", "metadata", "configuration")}
+    return features | {key: [text] for key, text in texts.items() if text}
 
 
 def stored_features(payload: Buffer, content: int) -> Mapping[Key, Any]:

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..errors import CorruptRecordError, ImageError
 from ..features.columns import Columns
-from ..features.decoders import Context, Damage
+from ..features.decoders import BadValues, Context
 from ..features.parsing import DirectRead
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
+from ..records.damage import DAMAGE_ADVICE
 from ..records.payloads import Fetched
-from ..records.shard_set import DAMAGE_ADVICE
 from .clock import USER_CODE, Clock
 from .fetch import FetchingJob
 from .request import Job, Request
@@ -122,9 +122,8 @@ def _replacement(source: Source, record: Request, loss: Loss, clock: Clock) -> D
     for index in dict.fromkeys(draws.tolist()):
         numbers, repeats, _ = source.members(record.epoch, np.array([index]))
         seeds = source.seeds(record.epoch, numbers, repeats)
-        request = record._replace(
-            numbers=numbers[:1], valid=np.zeros(1, bool), seeds=seeds[:1], rows=np.array([loss.row])
-        )
+        valid, rows = np.zeros(1, bool), np.array([loss.row])
+        request = record._replace(numbers=numbers[:1], valid=valid, seeds=seeds[:1], rows=rows)
         part, losses = _decode_request(source, request, None, clock)
         part, users_losses = _by_the_user(source, part, clock)
         if not (losses or users_losses):
@@ -187,7 +186,7 @@ def _decode_payloads(
     return part, losses + bad_values
 
 
-def _without(damage: Damage, source: Source, part: DecodedRequest) -> tuple[DecodedRequest, list[Loss]]:
+def _without(damage: BadValues, source: Source, part: DecodedRequest) -> tuple[DecodedRequest, list[Loss]]:
     if not damage:
         return part, []
     (request, columns), losses = part, []

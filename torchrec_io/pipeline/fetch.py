@@ -11,11 +11,10 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._util.arrays import Array
-from ..records.payloads import Fetched
-from ..records.protocol import PlannedReads
+from ..records.payloads import Fetched, PlannedReads
 from .clock import Clock
 from .request import Job, Request, Window
 from .source import Source
@@ -35,7 +34,7 @@ class _WindowReader:
         while self._pool and len(self._unasked) > max(runs - math.ceil(share * runs), 0):
             self._asked.append(self._pool.submit(self._read, self._unasked.popleft()))
 
-    def _read(self, run: slice) -> None:
+    def _read(self, run: Any) -> None:
         with self._clock.timing("fetch"):
             self._reads.read(run)
 
@@ -97,9 +96,9 @@ class Fetcher:
         readers = self._readers[request.source]
         for finished in readers.keys() - {window, following}:
             del readers[finished]
-        pool = self._remote if records.remote else self._local
+        pool = self._remote if records.shards.remote else self._local
         # The waits for remote reads are counted in place of the reads, which overlap.
-        clock = Clock() if records.remote else self._clock
+        clock = Clock() if records.shards.remote else self._clock
         shares = {window: 1.0}
         if pool and following:
             shares[following] = _READ_AHEAD * rows[-1] / len(window.numbers)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array, offsets_of, runs_of, split_by_size
+from .._util.arrays import Array, offsets_of, runs_of, slices_between, split_by_size
 from ..errors import plural
 from ..order.shares import Placement
 from ..order.state import Cursor
@@ -133,9 +133,7 @@ def plan_jobs(
             if batching.size is None:
                 batches = [BatchPlan(slice(0, stop - start), done + stop)]
             else:
-                slices = itertools.starmap(
-                    slice, itertools.pairwise((edges[part.start : part.stop + 1] - start).tolist())
-                )
+                slices = slices_between((edges[part.start : part.stop + 1] - start).tolist())
                 batches = list(map(BatchPlan, slices, taken[part].tolist()))
             sizes = int(stored[part].sum()), int(expected[part].sum())
             yield Job([request for request in own if len(request.rows)], batches, *sizes, *on_damage)
@@ -151,10 +149,8 @@ def _planned(
     sources: Sequence[Source], planner: Planner, share: WorkerShare, done: int, batching: Batching
 ) -> Iterator[tuple[list[Request], int]]:
     """Each job's requests, and its number of samples."""
-    usual_size, unit = (
-        _usual_size(sources, [source.mean_record_bytes for source in sources], batching),
-        batching.size or 1,
-    )
+    usual_size = _usual_size(sources, [source.mean_record_bytes for source in sources], batching)
+    unit = batching.size or 1
     half_size = max(usual_size // unit // 2, 1) * unit
     while True:
         # Halves at both ends of a pass, so that its first batch comes soon and its threads finish together.

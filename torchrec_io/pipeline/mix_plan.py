@@ -66,12 +66,8 @@ def _with_windows_within(budget: int, sources: Sequence[Source]) -> list[Source]
     if len(needs) <= _MOST_READ_IN_PARTS or sum(needs) <= budget:
         return list(sources)
     share = budget // len(needs)
-    return [
-        replace(
-            source, options=source.options._replace(share_of_window=None if source.options.shuffle_window else share)
-        )
-        for source in sources
-    ]
+    options = [own.options._replace(share_of_window=None if own.options.shuffle_window else share) for own in sources]
+    return [replace(source, options=own) for source, own in zip(sources, options, strict=True)]
 
 
 class MixPlan(Plan):
@@ -84,13 +80,15 @@ class MixPlan(Plan):
         seed: int,
         names: Sequence[str] | None,
     ) -> None:
-        settings = {"quotas": list(quotas), "epoch_size": epoch_size, "seed": seed, "remainder": remainder}
+        settings: dict[str, Any] = {
+            "quotas": list(quotas),
+            "epoch_size": epoch_size,
+            "seed": seed,
+            "remainder": remainder,
+        }
         self._window_budget = _window_budget(sources)
-        super().__init__(
-            _with_windows_within(self._window_budget, sources),
-            remainder,
-            settings | ({"names": list(names)} if names else {}),
-        )
+        settings |= {"names": list(names)} if names else {}
+        super().__init__(_with_windows_within(self._window_budget, sources), remainder, settings)
         self.quotas, self.epoch_size, self.seed, self._names = quotas, epoch_size, seed, names
 
     @property
@@ -220,9 +218,8 @@ class _MixPlanner:
         """Its positions are the source's turns from here on."""
         if index not in self._planners:
             passes = _Passes(self._plan, index, self._orders[index], self._place.origin, self._place.sources[index])
-            self._planners[index] = (
-                _OwnShares(passes, self._share, self._fits) if self._by_rank else _DealtTurns(passes)
-            )
+            planner = _OwnShares(passes, self._share, self._fits) if self._by_rank else _DealtTurns(passes)
+            self._planners[index] = planner
         return self._planners[index]
 
     def requests(self, positions: Array, rows: Array) -> list[Request]:

@@ -73,9 +73,8 @@ class Plan:
 
     def save(self, cursor: Cursor) -> dict[str, Any]:
         cursor = self.counted(cursor)
-        identities = [
-            source.under(order).identity(order) for source, order in zip(self.sources, cursor.orders, strict=True)
-        ]
+        pairs = zip(self.sources, cursor.orders, strict=True)
+        identities = [source.under(order).identity(order) for source, order in pairs]
         return save_state(cursor, identities, self._mix_settings)
 
     def load(self, state: Any, batch_size: int = 1) -> Cursor:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array, offsets_of, split_by_size
 from ..features.columns import Columns, FeaturePath, Rules
-from ..features.decoders import Damage
+from ..features.decoders import BadValues
 from ..features.footprint import Footprint
 from ..features.schema import Schema
 from ..order.permutation import Use, derive_key, random_bits
@@ -30,7 +30,7 @@ class Transform(Protocol):
     """The user's code. It draws from generators that the whole process shares, so it never runs on our threads."""
 
     def __call__(self, columns: Columns, numbers: Array, seeds: Array) -> Columns: ...
-    def decode(self, columns: Columns, numbers: Array, seeds: Array) -> tuple[Columns, Damage]: ...
+    def decode(self, columns: Columns, numbers: Array, seeds: Array) -> tuple[Columns, BadValues]: ...
     def may_change(self, path: FeaturePath) -> bool: ...
     def note_uneven(self, path: FeaturePath) -> None: ...
 
@@ -107,6 +107,10 @@ class Source:
     @property
     def is_bucketed(self) -> bool:
         return self.samples is not None and self.samples.are_batches
+
+    def may_change(self, path: FeaturePath) -> bool:
+        """Whether the user's code gets this feature."""
+        return self.transform is not None and self.transform.may_change(path)
 
     @functools.cached_property
     def rules(self) -> Rules:
@@ -221,9 +225,8 @@ class Source:
         return self._identity(shards.fingerprint(stored, by_listing=True), marks)
 
     def _identity(self, data: str, marks: Mapping[str, list[str]]) -> SourceIdentity:
-        fingerprint = "/".join(
-            [data, self.selection.fingerprint(), *([self.samples.fingerprint()] if self.samples else [])]
-        )
+        fingerprint = f"{data}/{self.selection.fingerprint()}"
+        fingerprint += f"/{self.samples.fingerprint()}" if self.samples else ""
         chosen = self.options.order != "auto", self.options.shuffle_window is not None, self.options.remainder != "auto"
         return SourceIdentity(fingerprint, *chosen, marks)
 
@@ -247,6 +250,13 @@ class Source:
 
     def records_for(self, request: Request) -> Records:
         return self.before_growth(request.stored).records.in_epoch(request.epoch, request.in_blocks)
+
+    def in_groups(self, selection: Selection, most_records: int, most_bytes: int) -> Iterator[Array]:
+        """For a reader of all records, outside an epoch."""
+        records = self.records.in_epoch(0, bool(self.order.block_records))
+        for numbers in selection.in_parts(most_records):
+            sizes = records.sizes(numbers) + self.schema.footprint.fixed_bytes
+            yield from (numbers[part] for part in split_by_size(sizes, most_bytes))
 
     def seeds(self, epoch: int, numbers: Array, repeats: Array | None) -> Array:
         """For each record's augmentation. `repeats` says how often it was selected before."""

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
-from .. import _native
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array, offsets_of, slices_between
 from .._util.limits import INFLATED_BYTES, RECORD_BYTES
 from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans
 from ..formats.array_record import check_limits, transposed_error
 from ..formats.container import Content
 from ..formats.riegeli import Chunks, TransposedError, Unpacked, unpack
-from ..storage.files import FileChangedError
 from .payloads import Payloads, gathered
 from .shard_set import LONGEST_READ, WIDEST_GAP, ChunkPlaces, ShardSet
 
@@ -28,16 +24,11 @@ def _read_frames(shards: ShardSet, places: ChunkPlaces, *, fresh: bool = False) 
     files, offsets, sizes = places.shards, places.offsets, places.sizes
     is_local = shards.located.direct[files[0]]
     starts = offsets_of(sizes)[:-1] if is_local else offsets - offsets[0]
-    frames, row = Spans(empty_array((int(starts[-1] + sizes[-1]),), _BYTE), starts, sizes), 0
-    try:
-        if not is_local:
-            shards.read_into(int(files[0]), int(offsets[0]), frames.data.data, fresh=fresh)
-            return frames
-        for row in shards.pool().read(files, offsets, frames) if _native.records else range(len(files)):
-            shards.read_into(int(files[row]), int(offsets[row]), frames.view(row))
-            shards.accept_touch(int(files[row]))
-    except FileChangedError as error:
-        raise FileChangedError(f"{shards.describe(int(places.numbers[row]))}: {error}") from None
+    frames = Spans(empty_array((int(starts[-1] + sizes[-1]),), _BYTE), starts, sizes)
+    if is_local:
+        shards.read_plain(places.numbers, files, offsets, frames)
+    else:
+        shards.read_into(int(places.numbers[0]), int(files[0]), int(offsets[0]), frames.data.data, fresh=fresh)
     return frames
 
 
@@ -98,7 +89,7 @@ def _plan_runs(shards: ShardSet, chunks: ChunkPlaces) -> list[slice]:
     parts = offsets_of(costs)[:-1] // most
     breaks[1:] |= (parts[1:] != parts[:-1]) | (costs[1:] > most)
     breaks[:1] = True
-    return list(itertools.starmap(slice, itertools.pairwise([*np.flatnonzero(breaks).tolist(), len(breaks)])))
+    return slices_between([*np.flatnonzero(breaks).tolist(), len(breaks)])
 
 
 class ChunkReads:

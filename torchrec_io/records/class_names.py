@@ -7,7 +7,7 @@ import json
 import os
 
 from ..errors import RecordError
-from ..storage.files import Store, display_name, find_file, read
+from ..storage.files import Store, display_name, read_optional
 from .shard_set import ShardSet
 
 CLASSES_FILE = "classes.json"
@@ -16,7 +16,7 @@ CLASSES_FILE = "classes.json"
 def read_classes(store: Store, path: str) -> list[str]:
     """None of them if the file is absent, or is another program's."""
     with contextlib.suppress(ValueError, RecursionError):
-        if (file := find_file(store, path)) and isinstance(names := json.loads(read(store.open(file))), list):
+        if isinstance(names := json.loads(read_optional(store, path) or ""), list):
             return [str(name) for name in names if isinstance(name, str | int)]
     return []
 

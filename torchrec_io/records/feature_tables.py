@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,12 @@ import numpy as np
 from .._util.arrays import Array, offsets_of
 from .._util.progress import Progress
 from .._util.threads import usable_cores
-from ..storage.cache import mode_like, outlives_cache_deletion, remove_older_than
+from ..storage.cache import mode_like, note_use, outlives_cache_deletion, remove_older_than
 from .index.array_file import BadIndexError, parse_array_file, read_array_file, write_array_file
 from .index.sharing import do_together
 from .selection import Selection
 from .shard_set import ShardSet
-from .shard_tables import UNREADABLE as UNREADABLE, VERSION, Arrays, ShardTables, Survey
+from .shard_tables import UNREADABLE as UNREADABLE, VERSION, Arrays, ShardTables, TableRecipe
 
 _UNUSED_DAYS, _MOST_THREADS = 30, 16
 
@@ -31,8 +30,8 @@ _UNUSED_DAYS, _MOST_THREADS = 30, 16
 class FeatureTables:
     """Those that are missing are built in one scan. It pickles without the arrays, and maps them again."""
 
-    def __init__(self, shards: ShardSet, selection: Selection, survey: Survey) -> None:
-        self._shards, self._survey, self._own = shards, survey, shards.holding(selection)
+    def __init__(self, shards: ShardSet, selection: Selection, recipe: TableRecipe) -> None:
+        self._shards, self._recipe, self._own = shards, recipe, shards.holding(selection)
         self._tables: list[Arrays] | None = self._open(rebuilds=False)
         # From a record's number to its entry.
         own_starts = offsets_of(np.diff(shards.starts)[list(self._own)])[:-1]
@@ -61,16 +60,15 @@ class FeatureTables:
             return tables[table][name][where]
 
     def _facts(self, table: int) -> dict[str, Any]:
-        subject = json.loads(json.dumps(self._survey.subjects[table]))
+        subject = json.loads(json.dumps(self._recipe.subjects[table]))
         data = self._shards.fingerprint() if self._is_whole else list(self._own)
         return {"table_version": VERSION, "subject": subject, "data": data}
 
     def _paths(self, table: int) -> list[Path]:
         # Earlier releases made other tables of these files: they took them for damaged, or counted offsets otherwise.
         located = self._shards.index(self._own)
-        marks = ["newer"] * any(facts.is_snappy_stream for facts in located.facts) + [
-            "by record"
-        ] * located.any_in_chunks
+        marks = ["newer"] if any(facts.is_snappy_stream for facts in located.facts) else []
+        marks += ["by record"] if located.any_in_chunks else []
         key = json.dumps([self._shards.table_name, self._shards.verify, self._facts(table), *marks])
         return self._shards.catalog.places(hashlib.sha256(key.encode()).hexdigest()[:32] + ".riofeature")
 
@@ -80,14 +78,13 @@ class FeatureTables:
             with contextlib.suppress(BadIndexError):
                 facts, arrays = read_array_file(path)
                 if facts == self._facts(table) and len(arrays.get("counts", ())) == count:
-                    with contextlib.suppress(OSError):
-                        os.utime(path)
+                    note_use(path)
                     return arrays
         return None
 
     @outlives_cache_deletion
     def _open(self, *, rebuilds: bool) -> list[Arrays]:
-        shards, tables = self._shards, range(len(self._survey.subjects))
+        shards, tables = self._shards, range(len(self._recipe.subjects))
         # Looking for a joined table would take the indexes, which the scan makes in passing.
         if not rebuilds and all(shards.catalog.has_met(shards.files[shard]) for shard in self._own):
             found = [arrays for table in tables if (arrays := self._cached(table))]
@@ -99,14 +96,13 @@ class FeatureTables:
         return joined
 
     def _parts(self) -> list[list[Path]]:
-        shards, survey = self._shards, self._survey
-        cores = 1 if survey.has_user_code else min(usable_cores(), _MOST_THREADS)
-        threads = _MOST_THREADS if shards.remote and not survey.has_user_code else cores
+        shards, recipe = self._shards, self._recipe
+        cores = 1 if recipe.has_user_code else min(usable_cores(), _MOST_THREADS)
+        threads = _MOST_THREADS if shards.remote and not recipe.has_user_code else cores
         each = max(cores // len(self._own), 1)
-        with Progress(survey.title, sum(shards.files[shard].size for shard in self._own)) as progress:
-            return do_together(
-                [ShardTables(shards, shard, survey, each, progress.advance) for shard in self._own], threads
-            )
+        with Progress(recipe.title, sum(shards.files[shard].size for shard in self._own)) as progress:
+            tasks = [ShardTables(shards, shard, recipe, each, progress.advance) for shard in self._own]
+            return do_together(tasks, threads)
 
     def _join(self, table: int, parts: Sequence[Path]) -> Arrays:
         def each(name: str) -> Iterator[Array]:

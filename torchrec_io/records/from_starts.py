@@ -12,11 +12,10 @@ import numpy as np
 
 from .._util.arrays import Array, groups_of, split_by_size
 from .._util.spans import Spans
-from .._util.threads import REMOTE_THREADS, ordered_map
 from ..formats import tfrecord
 from ..formats.container import BadFrameError, Content
 from ..storage.files import FileChangedError
-from .payloads import Payloads, gathered, joined
+from .payloads import Payloads, gathered, joined, read_all
 from .reads import payload_offsets, read_payloads
 from .selection import Selection
 from .shard_set import ShardSet
@@ -108,7 +107,7 @@ class ReadsFromStarts:
         self._asked, (distinct, self._rows) = numbers, np.unique(numbers, return_inverse=True)
         self._homes = shards.starts.searchsorted(distinct, "right") - 1
         self._results = _Results(len(distinct))
-        self._work = []
+        self.runs = []
         for shard, rows in groups_of(self._homes):
             first = int(shards.starts[shard])
             wanted, reader = distinct[rows] - first, readers.pop(shard, None)
@@ -118,13 +117,12 @@ class ReadsFromStarts:
             reader.asked_up_to = int(wanted[-1]) + 1
             if reader.asked_up_to < shards.counts[shard]:
                 readers[shard] = reader
-            self._work.append(reader.in_turn(functools.partial(self._results.read, reader, wanted, first, shard, rows)))
+            self.runs.append(reader.in_turn(functools.partial(self._results.read, reader, wanted, first, shard, rows)))
         for shard in list(readers)[:-_MOST_READERS]:
             readers.pop(shard, None)
-        self.runs = [slice(place, place + 1) for place in range(len(self._work))]
 
-    def read(self, run: slice) -> None:
-        self._work[run.start]()
+    def read(self, run: Callable[[], None]) -> None:
+        run()
 
     def payloads(self, rows: slice | Array = slice(None)) -> Payloads:
         where, results = self._rows[rows], self._results
@@ -150,10 +148,7 @@ def read_lightly(shards: ShardSet, numbers: Array) -> Payloads:
     """As `read_payloads`, but it makes no index."""
     if shards.has_index_of(numbers):
         return read_payloads(shards, numbers)
-    reads = ReadsFromStarts(shards, numbers, {})
-    for _ in ordered_map(reads.read, reads.runs, REMOTE_THREADS):
-        pass
-    return reads.payloads()
+    return read_all(ReadsFromStarts(shards, numbers, {}), is_remote=True)
 
 
 def first_record(shards: ShardSet, selection: Selection) -> Payloads:

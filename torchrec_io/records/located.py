@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._util.arrays import Array, offsets_of
-from ..formats import tfrecord
 from ..formats.container import Framing
 from ..formats.registry import CONTAINERS
 from ..storage.files import FileInfo, is_url
@@ -47,7 +46,7 @@ class Located:
             first + damage.record
             for first, facts in zip(offsets_of(self.counts).tolist(), table.shards, strict=False)
             for damage in facts.damage
-            if facts.packed and facts.format == tfrecord.NAME and damage.lost and not damage.is_only_a_checksum
+            if facts.is_compressed_stream and damage.lost and not damage.is_only_a_checksum
         ]
         self.known_lost = np.array(lost, np.int64)
         self.all_direct = bool(self.direct[self.counts > 0].all())
@@ -55,6 +54,5 @@ class Located:
     def covers(self, numbers: Array) -> bool:
         if self.is_whole:
             return True
-        return self.shards.issuperset(
-            np.unique(self.run_shards[self.run_stops.searchsorted(numbers, "right")]).tolist()
-        )
+        runs = self.run_stops.searchsorted(numbers, "right")
+        return self.shards.issuperset(np.unique(self.run_shards[runs]).tolist())

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .._util.limits import PATTERN_NAMES
-from .._util.threads import REMOTE_THREADS, ordered_map
+from .._util.threads import REMOTE_THREADS, for_each, ordered_map
 from ..errors import RecordError
 from ..storage.files import FileInfo, Store, display_name, is_url, public_url, read
 from ..storage.journals import refuse_unfinished
@@ -118,7 +118,7 @@ def _refuse_unfinished(
     def check(folder: str) -> None:
         refuse_unfinished(store_for(folder, storage_options), folder, names[folder], names[folder] - given_names)
 
-    list(ordered_map(check, names, threads))
+    for_each(check, names, threads)
 
 
 def _as_from_a_glob(files: list[FileInfo]) -> list[FileInfo]:

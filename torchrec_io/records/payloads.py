@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from .._util.arrays import Array, Buffer, groups_of, offsets_of, runs_of
+from .._util.arrays import Array, Buffer, groups_of, offsets_of, runs_of, slices_between
 from .._util.spans import Spans
+from .._util.threads import REMOTE_THREADS, for_each
 
 
-def merged(count: int, parts: Sequence[tuple[Array, Spans]]) -> Spans:
+def merged(count: int, parts: Sequence[tuple[Array | slice, Spans]]) -> Spans:
     """Strings of several buffers in one. Each part comes with its rows among all."""
     if len(parts) == 1:
         return parts[0][1]
@@ -26,9 +27,8 @@ def merged(count: int, parts: Sequence[tuple[Array, Spans]]) -> Spans:
 
 def gathered(spans: Spans, homes: Array, buffers: Mapping[int, Buffer]) -> Spans:
     """The same, where each string has a key in `buffers`."""
-    return merged(
-        len(homes), [(rows, spans.take(rows)._replace(data=buffers[home])) for home, rows in groups_of(homes)]
-    )
+    parts = [(rows, spans.take(rows)._replace(data=buffers[home])) for home, rows in groups_of(homes)]
+    return merged(len(homes), parts)
 
 
 class Payloads(NamedTuple):
@@ -42,6 +42,9 @@ class Payloads(NamedTuple):
         damage = {n: self.damage[n] for n in numbers.tolist() if n in self.damage} if self.damage else {}
         return Payloads(self.spans.take(rows), numbers, self.contents[rows], damage)
 
+    def intact(self) -> Payloads:
+        return self.take(~np.isin(self.numbers, list(self.damage)))
+
     def renumbered(self, first: int) -> Payloads:
         damage = {number + first: problem for number, problem in self.damage.items()}
         return self._replace(numbers=self.numbers + first, damage=damage)
@@ -52,10 +55,8 @@ class Payloads(NamedTuple):
 
 
 def joined(parts: Sequence[Payloads]) -> Payloads:
-    edges = offsets_of([len(part.numbers) for part in parts])
-    spans = merged(
-        edges[-1], [(np.arange(len(part.numbers)) + edge, part.spans) for part, edge in zip(parts, edges, strict=False)]
-    )
+    edges = offsets_of([len(part.numbers) for part in parts]).tolist()
+    spans = merged(edges[-1], list(zip(slices_between(edges), (part.spans for part in parts), strict=True)))
     numbers = np.concatenate([np.zeros(0, np.int64), *(part.numbers for part in parts)])
     contents = np.concatenate([np.zeros(0, np.uint8), *(part.contents for part in parts)])
     return Payloads(spans, numbers, contents, {number: text for part in parts for number, text in part.damage.items()})
@@ -85,3 +86,20 @@ class Composites(NamedTuple):
 
 
 Fetched: TypeAlias = Payloads | Composites
+
+
+class PlannedReads(Protocol):
+    """Each of `runs` must go through `read`, on any thread and in any order, before `payloads` is called."""
+
+    @property
+    def runs(self) -> Sequence[Any]: ...
+
+    def read(self, run: Any) -> None: ...
+
+    def payloads(self, rows: slice | Array = ...) -> Fetched: ...
+
+
+def read_all(reads: PlannedReads, is_remote: bool) -> Any:
+    """Returns their payloads."""
+    for_each(reads.read, reads.runs, REMOTE_THREADS if is_remote else 1)
+    return reads.payloads()

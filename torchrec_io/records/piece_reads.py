@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import _native
-from .._util.arrays import Array, offsets_of
+from .._util.arrays import Array, offsets_of, slices_between
 from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans, crc32c
 from ..compression.pieces import BadPieceError
@@ -50,6 +48,7 @@ class PieceReads:
         starts_range, starts_run = _breaks(files, starts, stops)
         firsts = np.flatnonzero(starts_range)
         self._edges, self._files, self._offsets = np.append(firsts, len(order)), files[firsts], starts[firsts]
+        self._numbers = extents.numbers[order[firsts]]
         sizes = np.maximum.reduceat(stops, firsts) - self._offsets if len(firsts) else firsts
         places = offsets_of(sizes)
         data = returnable(int(places[-1])) if is_window else empty_array((int(places[-1]),), np.dtype(np.uint8))
@@ -60,18 +59,16 @@ class PieceReads:
         run_starts = np.flatnonzero(starts_run[firsts]).tolist()
         if shards.located.all_direct and not shards.located.any_in_chunks and not is_window:
             run_starts = run_starts[:1]
-        self.runs = list(itertools.starmap(slice, itertools.pairwise([*run_starts, len(firsts)])))
+        self.runs = slices_between([*run_starts, len(firsts)])
 
     def read(self, run: slice) -> None:
         shards, pieces = self._shard_set, self._order[self._edges[run.start] : self._edges[run.stop]]
         files, offsets, ranges = self._files[run], self._offsets[run], self._ranges.take(run)
         try:
             if files[0] >= 0 and shards.located.direct[files[0]]:
-                for row in shards.pool().read(files, offsets, ranges) if _native.records else range(len(files)):
-                    shards.read_into(int(files[row]), int(offsets[row]), ranges.view(row))
-                    shards.accept_touch(int(files[row]))
+                shards.read_plain(self._numbers[run], files, offsets, ranges)
             else:
-                self._read_through(int(files[0]), offsets, ranges)
+                self._read_through(int(pieces[0]), offsets, ranges)
         except BadPieceError:
             suspects, was_read = pieces, False
         else:
@@ -80,28 +77,29 @@ class PieceReads:
         for piece in suspects.tolist():
             self._read_again(piece, warns=was_read)
 
-    def _read_stream(self, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
-        if shard >= 0:
-            return self._shard_set.read_into(shard, offset, out, fresh=fresh)
-        record = read_payloads(self._shard_set, np.array([~shard]))
+    def _read_from(self, piece: int, out: memoryview, *, fresh: bool = False) -> None:
+        shards, number, offset = self._shard_set, int(self._extents.numbers[piece]), int(self._extents.offsets[piece])
+        if self._file_of[piece] >= 0:
+            return shards.read_into(number, int(self._file_of[piece]), offset, out, fresh=fresh)
+        record = read_payloads(shards, np.array([number]))
         if record.damage:
-            raise BadPieceError(record.damage[~shard].removeprefix(f"{self._shard_set.describe(~shard)}: "))
+            raise BadPieceError(record.damage[number].removeprefix(f"{shards.describe(number)}: "))
         out[:] = record.spans.view(0)[offset : offset + len(out)]
 
-    def _read_through(self, shard: int, offsets: Array, ranges: Spans) -> None:
+    def _read_through(self, first_piece: int, offsets: Array, ranges: Spans) -> None:
         out = ranges.data[ranges.starts[0] :][: ranges.sizes.sum()]
         if len(offsets) == 1:
-            return self._read_stream(shard, int(offsets[0]), out.data)
+            return self._read_from(first_piece, out.data)
         starts = offsets - offsets[0]
         whole = np.empty((starts + ranges.sizes).max(), np.uint8)
-        self._read_stream(shard, int(offsets[0]), whole.data)
+        self._read_from(first_piece, whole.data)
         Spans(whole, starts, ranges.sizes).joined(out)
 
     def _read_again(self, piece: int, warns: bool) -> None:
         shards, out = self._shard_set, self.spans.view(piece)
         where = shards.describe(int(self._extents.numbers[piece]))
         try:
-            self._read_stream(int(self._file_of[piece]), int(self._extents.offsets[piece]), out, fresh=True)
+            self._read_from(piece, out, fresh=True)
         except BadPieceError as error:
             self.damage[piece] = f"{where}: {error}"
             return

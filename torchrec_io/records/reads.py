@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from .. import _native
-from .._util.arrays import Array, offsets_of, sorted_with_places, split_by_size
+from .._util.arrays import Array, offsets_of, slices_between, sorted_with_places, split_by_size
 from .._util.limits import RECORD_BYTES
 from .._util.recycling import empty_array, returnable
 from .._util.spans import Spans
-from .._util.threads import REMOTE_THREADS, ordered_map
 from ..compression.pieces import BadPieceError
+from ..errors import CorruptRecordError
 from ..formats.container import BadFrameError, Framing
 from ..formats.registry import CONTAINERS
-from ..storage.files import FileChangedError
 from .chunk_reads import ChunkReads
-from .payloads import Payloads, merged
+from .payloads import Payloads, joined, read_all
+from .selection import Selection
 from .shard_set import LONGEST_READ, WIDEST_GAP, Places, ShardSet
 
 NOWHERE = -1  # in place of an offset: the bytes are not in the file as they stand, so their whole record must be read
@@ -57,7 +56,7 @@ class Reads:
         run_offsets = offsets[np.maximum.accumulate(np.where(breaks, np.arange(len(breaks)), 0))]
         parts = (offsets - run_offsets) // LONGEST_READ
         breaks[1:] |= parts[1:] != parts[:-1]
-        return list(itertools.starmap(slice, itertools.pairwise([*np.flatnonzero(breaks).tolist(), len(breaks)])))
+        return slices_between([*np.flatnonzero(breaks).tolist(), len(breaks)])
 
     def payloads(self, rows: slice | Array = slice(None)) -> Payloads:
         where = rows if self._rows is None else self._rows[rows]
@@ -74,16 +73,15 @@ class Reads:
         frames = Spans(self._data, self._starts[run], places.sizes)
         first_shard = int(places.shards[0])
         if self._shards.located.all_direct or self._shards.located.direct[first_shard]:
-            self._read_direct(run, places, frames)
+            self._shards.read_plain(self._numbers[run], places.shards, places.offsets, frames)
         elif not self._read_range(run, places):
             return
         declined: range | list[int] = range(run.start, run.stop)
         if _native.records and self._shards.located.c_can_unframe:
             framings = self._shards.located.framings[places.shards]
             starts, sizes = self._spans.starts[run], self._spans.sizes[run]
-            any_declined = _native.records.unframe(
-                *frames, framings, places.checksums, self._shards.verify, starts, sizes
-            )
+            checks = framings, places.checksums, self._shards.verify
+            any_declined = _native.records.unframe(*frames, *checks, starts, sizes)
             declined = (np.flatnonzero(sizes < 0) + run.start).tolist() if any_declined else []
         for row in declined:
             try:
@@ -99,16 +97,7 @@ class Reads:
 
     def _read_stream(self, row: int, out: memoryview, *, fresh: bool = False) -> None:
         shard, offset = int(self._places.shards[row]), int(self._places.offsets[row])
-        try:
-            self._shards.read_into(shard, offset, out, fresh=fresh)
-        except FileChangedError as error:
-            raise FileChangedError(f"{self._shards.describe(int(self._numbers[row]))}: {error}") from None
-
-    def _read_direct(self, run: slice, places: Places, frames: Spans) -> None:
-        pool = self._shards.pool() if _native.records else None
-        for row in pool.read(places.shards, places.offsets, frames) if pool else range(len(places.shards)):
-            self._read_stream(run.start + row, frames.view(row))
-            self._shards.accept_touch(int(places.shards[row]))
+        self._shards.read_into(int(self._numbers[row]), shard, offset, out, fresh=fresh)
 
     def _read_range(self, run: slice, places: Places) -> bool:
         """False if it met damage, and has then finished the run by itself."""
@@ -157,28 +146,22 @@ class Reads:
 
 
 class MixedReads:
-    """For records of which some are in chunks and some in frames. Its runs number those of both."""
+    """For records of which some are in chunks and some in frames."""
 
     def __init__(self, shards: ShardSet, numbers: Array, *, is_window: bool) -> None:
-        self._numbers = numbers
         self._in_chunks = shards.located.in_chunks[shards.locate(numbers).shards]
         self._framed = Reads(shards, numbers[~self._in_chunks], is_window=is_window)
         self._chunked = ChunkReads(shards, numbers[self._in_chunks], is_window=is_window)
         self._own_rows = np.where(self._in_chunks, np.cumsum(self._in_chunks), np.cumsum(~self._in_chunks)) - 1
-        self._work = [functools.partial(self._framed.read, run) for run in self._framed.runs]
-        self._work += [functools.partial(self._chunked.read, run) for run in self._chunked.runs]
-        self.runs = [slice(place, place + 1) for place in range(len(self._work))]
+        self.runs = [functools.partial(own.read, run) for own in (self._framed, self._chunked) for run in own.runs]
 
-    def read(self, run: slice) -> None:
-        self._work[run.start]()
+    def read(self, run: Callable[[], None]) -> None:
+        run()
 
     def payloads(self, rows: slice | Array = slice(None)) -> Payloads:
         in_chunks, own_rows = self._in_chunks[rows], self._own_rows[rows]
-        framed, chunked = self._framed.payloads(own_rows[~in_chunks]), self._chunked.payloads(own_rows[in_chunks])
-        parts = [(np.flatnonzero(~in_chunks), framed.spans), (np.flatnonzero(in_chunks), chunked.spans)]
-        contents = np.empty(len(in_chunks), np.uint8)
-        contents[~in_chunks], contents[in_chunks] = framed.contents, chunked.contents
-        return Payloads(merged(len(in_chunks), parts), self._numbers[rows], contents, framed.damage | chunked.damage)
+        both = joined([self._framed.payloads(own_rows[~in_chunks]), self._chunked.payloads(own_rows[in_chunks])])
+        return both.take(np.argsort(np.argsort(in_chunks, kind="stable")))
 
 
 def plan_reads(shards: ShardSet, numbers: Array, *, is_window: bool = False) -> Reads | ChunkReads | MixedReads:
@@ -190,10 +173,14 @@ def plan_reads(shards: ShardSet, numbers: Array, *, is_window: bool = False) -> 
 
 
 def read_payloads(shards: ShardSet, numbers: Array) -> Payloads:
-    reads = plan_reads(shards, numbers)
-    for _ in ordered_map(reads.read, reads.runs, REMOTE_THREADS if shards.remote else 1):
-        pass
-    return reads.payloads()
+    return read_all(plan_reads(shards, numbers), shards.remote)
+
+
+def read_intact(shards: ShardSet, number: int) -> Payloads:
+    payloads = read_payloads(shards, np.array([number]))
+    if payloads.damage:
+        raise CorruptRecordError(payloads.damage[number])
+    return payloads
 
 
 def payload_offsets(shards: ShardSet, payloads: Payloads) -> Array:
@@ -208,7 +195,5 @@ def payload_offsets(shards: ShardSet, payloads: Payloads) -> Array:
 
 def in_parts(shards: ShardSet, numbers: range | Array, *, part_bytes: int = LONGEST_READ) -> Iterator[Array]:
     """`numbers` in parts of a size that suits `read_payloads`."""
-    for start in range(0, len(numbers), 1 << 16):
-        group = numbers[start : start + (1 << 16)]
-        group = np.arange(group.start, group.stop, group.step) if isinstance(group, range) else group
+    for group in Selection(numbers).in_parts(1 << 16):
         yield from (group[part] for part in split_by_size(shards.locate(group).sizes, part_bytes))

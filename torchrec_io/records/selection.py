@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, slices_of
 
 
 def checked_indexes(given: Any, size: int) -> Array:
@@ -36,13 +36,17 @@ class Selection:
         return len(self.numbers)
 
     def at(self, indexes: Array) -> Array:
-        if not isinstance(self.numbers, range):
-            return self.numbers[indexes]
-        return (
-            indexes
-            if (self.numbers.start, self.numbers.step) == (0, 1)
-            else indexes * self.numbers.step + self.numbers.start
-        )
+        numbers = self.numbers
+        if not isinstance(numbers, range):
+            return numbers[indexes]
+        return indexes if (numbers.start, numbers.step) == (0, 1) else indexes * numbers.step + numbers.start
+
+    def as_array(self, part: slice = slice(None)) -> Array:
+        numbers = self.numbers[part]
+        return np.arange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else numbers
+
+    def in_parts(self, size: int) -> Iterator[Array]:
+        return map(self.as_array, slices_of(len(self), size))
 
     @functools.cached_property
     def _repeats(self) -> Array | None:
@@ -61,7 +65,7 @@ class Selection:
 
     def first(self) -> Array:
         """One number, or none."""
-        return np.array(self.numbers[:1], np.int64)
+        return self.as_array(slice(1))
 
     def count_below(self, stops: Array) -> Array:
         """Of a selection in stored order."""
@@ -70,7 +74,7 @@ class Selection:
         return (-((self.numbers.start - stops) // self.numbers.step)).clip(0, len(self))
 
     def are_below(self, stop: int) -> Array:
-        return self.at(np.arange(len(self))) < stop
+        return self.as_array() < stop
 
     def below(self, stop: int) -> Selection:
         numbers = self.numbers
@@ -79,11 +83,8 @@ class Selection:
         return Selection(self.at(np.flatnonzero(self.are_below(stop))))
 
     def select(self, records: Any) -> Selection:
-        if (
-            isinstance(records, range)
-            and (not records or 0 <= records[0] <= records[-1] < len(self))
-            and records.step > 0
-        ):
+        is_rising = isinstance(records, range) and records.step > 0
+        if is_rising and (not records or 0 <= records[0] <= records[-1] < len(self)):
             records = slice(records.start, records.start + len(records) * records.step, records.step)
         if isinstance(records, slice):
             return Selection(self.numbers[records])
@@ -103,21 +104,17 @@ class Selection:
 
     def sorted_with_places(self) -> tuple[Selection, Array | None]:
         """The same records in stored order, and where each went; None if they already were."""
-        if isinstance(self.numbers, range):
-            return (
-                (self, None) if self.numbers.step > 0 else (Selection(self.numbers[::-1]), np.arange(len(self))[::-1])
-            )
-        if (self.numbers[1:] >= self.numbers[:-1]).all():
+        if isinstance(self.numbers, range) and self.numbers.step < 0:
+            return Selection(self.numbers[::-1]), np.arange(len(self))[::-1]
+        if isinstance(self.numbers, range) or (self.numbers[1:] >= self.numbers[:-1]).all():
             return self, None
         ordered = np.sort(self.numbers)
         return Selection(ordered), ordered.searchsorted(self.numbers)
 
     def fingerprint(self) -> str:
         numbers = self.numbers
-        first, step = (
-            (int(numbers[0]) if len(numbers) else 0),
-            (int(numbers[1] - numbers[0]) if len(numbers) > 1 else 1),
-        )
+        first = int(numbers[0]) if len(numbers) else 0
+        step = int(numbers[1] - numbers[0]) if len(numbers) > 1 else 1
         if isinstance(numbers, range) or (np.diff(numbers) == step).all():
             return f"{first}:{step}"
         return hashlib.sha256(np.ascontiguousarray(numbers, "<i8").data).hexdigest()[:32]

@@ -13,28 +13,13 @@ from .._util.arrays import Array
 from .._util.limits import RECORD_BYTES
 from ..formats.container import Content
 from .from_starts import ReadsFromStarts, read_lightly
-from .payloads import Payloads
-from .protocol import PlannedReads, Records
+from .payloads import Payloads, PlannedReads
+from .protocol import Records
 from .reads import plan_reads
-from .shard_set import LONGEST_READ, ShardSet
+from .shard_set import LONGEST_READ
 
 
 class ShardRecords(Records):
-    def __init__(self, shards: ShardSet, stored: int = 0) -> None:
-        self.shards, self._stored = shards, stored
-
-    @property
-    def stream_bytes(self) -> int:
-        return self.shards.stream_bytes
-
-    @property
-    def remote(self) -> bool:
-        return self.shards.remote
-
-    @property
-    def has_slow_seeks(self) -> bool:
-        return self.shards.has_slow_seeks
-
     @property
     def may_be_sparse(self) -> bool:
         return self.shards.opened is not None and Content.SAGEMAKER in self.shards.opened.contents
@@ -44,7 +29,7 @@ class ShardRecords(Records):
         return self.shards.opened.table.largest_frame if self.shards.opened else None
 
     def __len__(self) -> int:
-        return self._stored or self.shards.num_records
+        return self.stored or self.shards.num_records
 
     def before_growth(self, stored: int) -> ShardRecords:
         return ShardRecords(self.shards, stored)
@@ -68,10 +53,8 @@ class ShardRecords(Records):
         if not self.shards.has_index_of(numbers):
             return None
         shards, located = self.shards, self.shards.located
-        if (
-            not (_native.records and located.c_can_unframe and located.all_direct and len(numbers))
-            or located.any_in_chunks
-        ):
+        are_plain_frames = located.c_can_unframe and located.all_direct and not located.any_in_chunks
+        if not (_native.records and are_plain_frames and len(numbers)):
             return None
         places = shards.locate(numbers)
         if not 0 <= places.sizes.min() <= places.sizes.max() < min(RECORD_BYTES.value, LONGEST_READ):
@@ -83,7 +66,4 @@ class ShardRecords(Records):
         return self.shards.describe(number)
 
     def fingerprint(self) -> str:
-        return self.shards.fingerprint(self._stored)
-
-    def marks(self) -> dict[str, list[str]]:
-        return self.shards.marks(self._stored)
+        return self.shards.fingerprint(self.stored)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import copy
 import functools
 import hashlib
@@ -21,17 +20,19 @@ import numpy as np
 
 from .. import _native
 from .._util.arrays import Array, offsets_of
+from .._util.spans import Spans
 from ..compression.pieces import PackedStream
-from ..errors import CorruptRecordError, RecordError, printable
+from ..errors import CorruptRecordError, RecordError
 from ..formats import tfrecord
 from ..formats.array_record import ROW_SHIFT
-from ..formats.container import Damage, Layout
+from ..formats.container import Layout
 from ..formats.riegeli import Unpacked
 from ..storage.files import ByteSource, FileChangedError, FileInfo, content_sample, is_url
 from ..storage.local import LocalFile
 from ..storage.pool import FilePool
+from .damage import damage_error, describe_damage, describe_place
 from .index.array_file import BadIndexError
-from .index.catalog import Catalog, DamagedShardError
+from .index.catalog import Catalog
 from .index.shard_index import ShardFacts
 from .index.table import TableByShard, open_table, table_name
 from .located import Located
@@ -45,10 +46,6 @@ WIDEST_GAP = 512 << 10  # reading through this much is cheaper than another requ
 LONGEST_READ = 6 << 20
 _OPEN_STREAMS, _KEPT_CHUNKS = 16, 2
 _CHEAP_CHUNK_BYTES = 16 << 10  # decoding this much for one record takes about as long as a read from an SSD
-DAMAGE_ADVICE = (
-    "Fetch or write the shard again. `torchrec-io verify` lists all the damage, "
-    "and IterableRecordDataset(on_error='skip') reads past it."
-)
 
 
 class Places(NamedTuple):
@@ -251,12 +248,10 @@ class ShardSet:
         return facts.records - sum(stop - start for start, stop in facts.bookkeeping if self.hides_bookkeeping)
 
     def _scanned(self, shards: Sequence[int], **options: bool) -> list[ShardFacts]:
-        with _describing_damage():
-            return self.catalog.index_all([self.files[shard] for shard in shards], **options)
+        return self.catalog.index_all([self.files[shard] for shard in shards], **options)
 
     def _open_all(self, *, rebuild: bool) -> Located:
-        with _describing_damage():
-            table = open_table(self.table_name, self.files, self.catalog, rebuild=rebuild)
+        table = open_table(self.table_name, self.files, self.catalog, rebuild=rebuild)
         self._accept(range(len(self.files)), table.shards)
         return Located(table, self.files, self.hides_bookkeeping, range(len(self.files)))
 
@@ -290,9 +285,9 @@ class ShardSet:
                 raise RecordError(f"{file.name} has {option} {found!r}, not {asked!r}. Leave {option}= out.")
         for damage in facts.damage:
             if not self._allow_damage and (self.verify or not damage.is_only_a_checksum):
-                raise CorruptRecordError(f"{describe_damage(file, facts, damage)}. {DAMAGE_ADVICE}")
+                raise damage_error(file, damage, facts.is_compressed_stream)
             if self._logs_damage and not damage.lost and self._facts is None:
-                log.warning("%s. No record is lost.", describe_damage(file, facts, damage))
+                log.warning("%s. No record is lost.", describe_damage(file, damage, facts.is_compressed_stream))
 
     def _fingerprints(self, by_listing: bool) -> Iterator[tuple[int, str]]:
         """Of the shards up to each in turn, with the records that they hold. Each is the hash of a JSON list."""
@@ -377,7 +372,7 @@ class ShardSet:
         shard, record = self.shard_and_record(number)
         facts = self.located.facts[shard]
         offset = int((self.locate_chunks if facts.in_chunks else self.locate)(np.array([number])).offsets[0])
-        return _describe(self.files[shard], record, offset, facts.packed)
+        return describe_place(self.files[shard], record, offset, facts.packed)
 
     def warn_of_bad_read(self, number: int) -> None:
         problem = f"{self.describe(number)}: one read gave bad bytes and the next gave good ones"
@@ -400,7 +395,7 @@ class ShardSet:
         at = bisect.bisect_right(facts.damage, record, key=lambda damage: damage.record) - 1
         if at < 0 or record >= facts.damage[at].record + facts.damage[at].lost:
             return None
-        return describe_damage(self.files[shard], facts, facts.damage[at]._replace(record=record))
+        return describe_damage(self.files[shard], facts.damage[at]._replace(record=record), facts.is_compressed_stream)
 
     def pool(self) -> FilePool:
         state = self._process
@@ -408,17 +403,24 @@ class ShardSet:
             state.pool = state.pool or FilePool(self.files, self.num_records)
             return state.pool
 
-    def accept_touch(self, shard: int) -> None:
-        """After a read through `stream` has found a plain file the same but for its time."""
-        if _native.records and isinstance(file := self.stream(shard), LocalFile):
-            self.pool().accept_times(shard, file.file)
+    def read_plain(self, numbers: Array, shards: Array, offsets: Array, into: Spans) -> None:
+        """Ranges of local files as they stand, which hold the records `numbers`."""
+        pool = self.pool() if _native.records else None
+        for row in pool.read(shards, offsets, into) if pool else range(len(shards)):
+            shard = int(shards[row])
+            self.read_into(int(numbers[row]), shard, int(offsets[row]), into.view(row))
+            if pool and isinstance(file := self.stream(shard), LocalFile):  # it was the same but for its time
+                pool.accept_times(shard, file.file)
 
-    def read_into(self, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
-        """From the shard's decompressed bytes; of ArrayRecord, from the file's."""
+    def read_into(self, number: int, shard: int, offset: int, out: memoryview, *, fresh: bool = False) -> None:
+        """From the shard's decompressed bytes; of ArrayRecord, from the file's. An error names record `number`."""
         try:
-            self.stream(shard).read_into(offset, out, fresh=fresh)
-        except BadIndexError:
-            self.stream(shard, rebuild_index=True).read_into(offset, out, fresh=fresh)
+            try:
+                self.stream(shard).read_into(offset, out, fresh=fresh)
+            except BadIndexError:
+                self.stream(shard, rebuild_index=True).read_into(offset, out, fresh=fresh)
+        except FileChangedError as error:
+            raise FileChangedError(f"{self.describe(number)}: {error}") from None
 
     def stream(self, shard: int, *, rebuild_index: bool = False) -> ByteSource:
         state = self._process
@@ -439,25 +441,3 @@ class ShardSet:
             if now not in state.verdicts:
                 state.verdicts[now] = self.catalog.holds_the_same(now, facts)
             return state.verdicts[now]
-
-
-@contextlib.contextmanager
-def _describing_damage() -> Iterator[None]:
-    try:
-        yield
-    except DamagedShardError as error:
-        problem = _describe_damage(error.file, error.damage, error.decompressed)
-        raise CorruptRecordError(f"{problem}. {DAMAGE_ADVICE}") from None
-
-
-def _describe(file: FileInfo, record: int, offset: int, decompressed: bool) -> str:
-    return f"{file.name}, record {record} (byte {offset:,}{' once decompressed' if decompressed else ''})"
-
-
-def describe_damage(file: FileInfo, facts: ShardFacts, damage: Damage) -> str:
-    decompressed = facts.packed and facts.format == "tfrecord"  # a damaged chunk is given by its place in the file
-    return _describe_damage(file, damage, decompressed)
-
-
-def _describe_damage(file: FileInfo, damage: Damage, decompressed: bool) -> str:
-    return f"{_describe(file, damage.record, damage.offset, decompressed)}: {printable(damage.cause)}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -14,7 +13,7 @@ import numpy as np
 
 from .._util.arrays import Array
 from .._util.threads import ordered_map
-from ..storage.cache import exclusive, mode_like, outlives_cache_deletion
+from ..storage.cache import exclusive, mode_like, note_use, outlives_cache_deletion
 from .from_starts import ShardReader
 from .index.array_file import BadIndexError, CheckedArray, parse_array_file, read_array_file, write_array_file
 from .index.shard_index import ShardFacts
@@ -29,27 +28,27 @@ _MOST_RECORDS = 1 << 16
 
 Arrays: TypeAlias = dict[str, CheckedArray]
 # For some records, their offsets and the tables that are wanted: the next part of each table's arrays.
-Scan: TypeAlias = Callable[[Payloads, Array, Sequence[int]], Sequence[Mapping[str, Array]]]
+TableScan: TypeAlias = Callable[[Payloads, Array, Sequence[int]], Sequence[Mapping[str, Array]]]
 
 
-class Survey(NamedTuple):
+class TableRecipe(NamedTuple):
     """One table for each of `subjects`, which are JSON data."""
 
     subjects: Sequence[Any]
-    scan: Scan
+    scan: TableScan
     title: str
     has_user_code: bool = False  # which runs on the caller's thread, and is seeded by the record's number
 
 
 class ShardTables(Task[list[Path]]):
     def __init__(
-        self, shards: ShardSet, shard: int, survey: Survey, threads: int, advance: Callable[[int], None]
+        self, shards: ShardSet, shard: int, recipe: TableRecipe, threads: int, advance: Callable[[int], None]
     ) -> None:
-        self._shards, self._shard, self._survey, self._threads, self._advance = shards, shard, survey, threads, advance
+        self._shards, self._shard, self._recipe, self._threads, self._advance = shards, shard, recipe, threads, advance
         self._file, self._catalog = shards.files[shard], shards.catalog
-        self._first = int(shards.starts[shard]) if survey.has_user_code else 0
+        self._first = int(shards.starts[shard]) if recipe.has_user_code else 0
         settings = [shards.verify, shards.hides_bookkeeping, self._first]
-        self._keys = [hashlib.sha256(json.dumps([own, *settings]).encode()).hexdigest()[:16] for own in survey.subjects]
+        self._keys = [hashlib.sha256(json.dumps([own, *settings]).encode()).hexdigest()[:16] for own in recipe.subjects]
 
     @property
     def name(self) -> list[Any]:
@@ -68,16 +67,14 @@ class ShardTables(Task[list[Path]]):
             return False
         whole = {name: array[:] for name, array in arrays.items()}
         pieces = 2 * int(whole["counts"][whole["counts"] != UNREADABLE].sum(dtype=np.int64))
-        return (
-            len(whole["counts"]) == self._shards.count_in(shard) and len(whole.get("pieces", range(pieces))) == pieces
-        )
+        has_all_pieces = "pieces" not in whole or len(whole["pieces"]) == pieces
+        return has_all_pieces and len(whole["counts"]) == self._shards.count_in(shard)
 
     def _cached(self, table: int, shard: ShardFacts) -> Path | None:
         for path in self._places(table):
             with contextlib.suppress(BadIndexError):
                 if self._is_sound(table, shard, *read_array_file(path)):
-                    with contextlib.suppress(OSError):
-                        os.utime(path)
+                    note_use(path)
                     return path
         return None
 
@@ -118,7 +115,7 @@ class ShardTables(Task[list[Path]]):
             yield payloads.renumbered(self._first), offsets
 
     def _build(self, tables: Sequence[int]) -> None:
-        parts = list(ordered_map(lambda part: self._survey.scan(*part, tables), self._records(), self._threads))
+        parts = list(ordered_map(lambda part: self._recipe.scan(*part, tables), self._records(), self._threads))
         shard = self._catalog.index(self._file).facts
         for table, own in zip(tables, zip(*parts, strict=True), strict=True):
             path = self._places(table)[-1]
@@ -128,7 +125,7 @@ class ShardTables(Task[list[Path]]):
                 self._catalog.share(self._file, path)
 
     def pack(self, result: list[Path]) -> list[bytes]:
-        return [self._catalog.packed_index(self._file), *map(Path.read_bytes, result)]
+        return [self._catalog.index_file(self._file).read_bytes(), *map(Path.read_bytes, result)]
 
     def unpack(self, contents: list[bytes]) -> list[Path] | None:
         self._catalog.receive_index(self._file, contents[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..errors import RecordError
-from ..storage.files import display_name, find_file, read
+from ..storage.files import display_name, read_optional
 from .shard_set import ShardSet
 
 _SHARD = re.compile(r"(.*)/([^/]+)/(\d+\.shard/\d+\.snapshot|chunk_\d+_\d+_\d+)", re.DOTALL)
@@ -17,8 +17,7 @@ def refuse_unless_one_tensor_each(shards: ShardSet) -> None:
     store = shards.catalog.store(shards.files[0])
     matches = filter(None, (_SHARD.fullmatch(file.path) for file in shards.files))
     for folder, run in dict.fromkeys(match.group(1, 2) for match in matches):
-        file = find_file(store, f"{folder}/snapshot.metadata")
-        stated = file and _METADATA.match(read(store.open(file)))
+        stated = _METADATA.match(read_optional(store, f"{folder}/snapshot.metadata") or b"")
         name = display_name(folder)
         if not stated or stated[2] != b"\1":
             raise RecordError(

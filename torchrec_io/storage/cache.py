@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, ParamSpec, TypeVar
 
-from .files import display_name, is_url
+from .files import FileInfo, display_name, is_url
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -129,6 +129,12 @@ def atomic_write(path: Path, mode: int = PRIVATE) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def write_like(shard: FileInfo, path: Path, content: bytes) -> None:
+    """A file that is made from a shard, and is no more readable."""
+    with atomic_write(path, mode_like([shard.path], path.parent)) as out:
+        out.write(content)
+
+
 @contextlib.contextmanager
 def exclusive(path: Path, *, wait: bool = True) -> Iterator[bool]:
     """Whether this caller should make `path`. It only saves work, so a file system without locks says yes to all."""
@@ -158,3 +164,9 @@ def remove_older_than(folder: Path, pattern: str, *, days: float) -> None:
         with contextlib.suppress(OSError):
             if path.stat().st_mtime < time.time() - days * 86400:
                 path.unlink()
+
+
+def note_use(path: Path) -> None:
+    """So that `remove_older_than` spares it."""
+    with contextlib.suppress(OSError):
+        os.utime(path)

@@ -142,6 +142,11 @@ def read(source: ByteSource, offset: int = 0, size: int | None = None) -> bytear
     return out
 
 
+def read_optional(store: Store, path: str) -> bytearray | None:
+    file = find_file(store, path)
+    return file and read(store.open(file))
+
+
 def content_sample(source: ByteSource) -> str:
     """A digest of the size and of both ends and the middle. It stays the same when the file is copied."""
     digest = hashlib.sha256(str(source.size).encode())

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._util.arrays import offsets_of
 from ..errors import RecordError, printable
 from ..records.patterns import find_shards, normalize_path
-from ..storage.files import FileInfo, display_name, find_file, read
+from ..storage.files import FileInfo, display_name, find_file, read_optional
 from ..storage.stores import store_for
 
 _INFO = "dataset_info.json"
@@ -43,9 +43,8 @@ def _split(dataset: str, stored: Mapping[str, Any]) -> Split:
         index, total = f"{shard:0{width}}", f"{len(counts):0{width}}"
         fields = {"DATASET": dataset, "SPLIT": stored["name"]}
         name = stored.get("filepathTemplate") or stored.get("filepath_template") or _DEFAULT_TEMPLATE
-        for field, value in (
-            fields | {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
-        ).items():
+        fields |= {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
+        for field, value in fields.items():
             name = name.replace(f"{{{field}}}", value)
         if name.startswith("/") or ".." in name.split("/"):
             raise ValueError("filepathTemplate")
@@ -96,8 +95,8 @@ class Folder:
         return found[0]
 
     def text(self, name: str) -> str | None:
-        file = find_file(self._store, f"{self._path}/{name}")
-        return file and read(self._store.open(file)).decode("utf-8-sig", "replace")
+        content = read_optional(self._store, f"{self._path}/{name}")
+        return None if content is None else content.decode("utf-8-sig", "replace")
 
     def json(self, name: str) -> Any:
         try:

@@ -95,14 +95,12 @@ class _AsStored(Decoder):
         assert isinstance(payloads, Payloads)
         records = (as_stored(features_of(payloads, row)) for row in range(len(context.valid)))
         prefix = f"{self._key}/"
-        return Objects(
-            [
-                record[self._key]
-                if self._key in record
-                else {name.removeprefix(prefix): values for name, values in record.items() if name.startswith(prefix)}
-                for record in records
-            ]
-        )
+
+        def value_in(record: dict[str, Any]) -> Any:
+            parts = {name.removeprefix(prefix): values for name, values in record.items() if name.startswith(prefix)}
+            return record.get(self._key, parts)
+
+        return Objects(list(map(value_in, records)))
 
 
 def _inflate(data: memoryview) -> bytes:
@@ -161,9 +159,8 @@ class LeafDecoder(Decoder):
         keys += [(f"{values_key}/ragged_row_lengths_{level}", Kind.INT64) for level in range(leaf.depth - 1)]
         self.fields = [Field(Key(key), kind) for key, kind in keys]
         # The stored values of one item of the innermost sequence.
-        self._unit = (
-            1 if leaf.kind == "image" or leaf.encoding != "none" else math.prod(size or 1 for size in leaf.shape)
-        )
+        is_one_string = leaf.kind == "image" or leaf.encoding != "none"
+        self._unit = 1 if is_one_string else math.prod(size or 1 for size in leaf.shape)
         # How many items there are, where that is stated and no row lengths are stored.
         self._count = leaf.sequence_sizes[0] if leaf.depth == 1 else None
         sizes = self._sizes = leaf.sequence_sizes + leaf.shape
@@ -246,15 +243,13 @@ class LeafDecoder(Decoder):
         picked = np.arange(len(values.starts)) if picked is None else picked
         if leaf.kind == "image":
             return self._images(values.take(picked), record)
-        shapes = (
-            _reshaped(record.parts[1], (len(values.starts), len(leaf.shape))).tolist() if self._has_shapes else None
-        )
-        arrays = [self._array(values.view(item), shapes[item] if shapes else leaf.shape) for item in picked.tolist()]
-        return (
-            arrays
-            if None in leaf.shape
-            else np.array(arrays, numpy_dtype(leaf.dtype)).reshape(len(arrays), *(size or 0 for size in leaf.shape))
-        )
+        shapes = [leaf.shape] * len(values.starts)
+        if self._has_shapes:
+            shapes = _reshaped(record.parts[1], (len(values.starts), len(leaf.shape))).tolist()
+        arrays = [self._array(values.view(item), shapes[item]) for item in picked.tolist()]
+        if None in leaf.shape:
+            return arrays
+        return np.array(arrays, numpy_dtype(leaf.dtype)).reshape(len(arrays), *(size or 0 for size in leaf.shape))
 
     def _array(self, data: memoryview, shape: Sequence[int | None]) -> Array:
         if self.leaf.encoding == "sound":

@@ -249,9 +249,8 @@ class Destination:
                 stacklevel=2,
             )
         described = (side_files(path, self._settings.container) for path in {*old, *new})
-        candidates = [path for paths in described for path in paths] + (
-            [names.count_path] if names.follows_digit else []
-        )
+        candidates = [path for paths in described for path in paths]
+        candidates += [names.count_path] if names.follows_digit else []
         if not names.is_numbered:  # its folder may be far larger than the job
             return old + [path for path in candidates if find_file(self._store, path)]
         present = set(self._store.names(os.path.dirname(names.pattern)))

@@ -25,7 +25,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .._util.threads import REMOTE_THREADS, ordered_map
+from .._util.threads import REMOTE_THREADS, for_each
 from ..errors import RecordError
 from ..storage.cache import writable_folder
 from ..storage.files import display_name, find_file, is_url
@@ -92,7 +92,7 @@ class WorkFolder:
         self.for_each(self.store.remove, [f"{self.folder}/{name}" for name in names if spared_token not in name])
 
     def for_each(self, work: Callable[[Any], object], items: Iterable[Any]) -> None:
-        list(ordered_map(work, items, REMOTE_THREADS if is_url(self.pattern) else 1))
+        for_each(work, items, REMOTE_THREADS if is_url(self.pattern) else 1)
 
     def remove(self, token: str, labels: Iterable[str]) -> None:
         self.for_each(lambda label: self.store.remove(self.path(token, label)), labels)
@@ -197,9 +197,8 @@ class Publication:
         notices = self._notices(token, journal)
         for path, notice in notices.items():
             store.create(path, notice.to_bytes())
-        work.for_each(
-            lambda name: store.move(os.path.join(work.folder, moves[name]), os.path.join(work.root, name)), moves
-        )
+        staged = {os.path.join(work.root, name): os.path.join(work.folder, own) for name, own in moves.items()}
+        work.for_each(lambda path: store.move(staged[path], path), staged)
         work.for_each(lambda name: store.remove(os.path.join(work.root, name)), journal.removals)
         for path in notices:
             store.remove(path)

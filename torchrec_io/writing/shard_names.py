@@ -7,7 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ..storage.files import Store, find_file, read
+from ..storage.files import Store, find_file, read_optional
 
 _FIELD = r"%(?:0\d+)?d"
 _WITH_TOTAL = re.compile(rf"(.*)({_FIELD})([-_.]?of[-_.]?)({_FIELD})(.*)", re.DOTALL)
@@ -58,8 +58,8 @@ class ShardNames:
         if not self.follows_digit:
             while stop - 1 in numbers and stop in numbers:
                 stop += 1
-        elif file := find_file(store, self.count_path):
-            stop = max(stop, int(read(store.open(file))))
+        elif count := read_optional(store, self.count_path):
+            stop = max(stop, int(count))
         own = [path for number, _, path in found if number < stop]
         return ExistingShards(own, [path for number, _, path in found if number >= stop])
 

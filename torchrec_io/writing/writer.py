@@ -10,6 +10,7 @@ from typing import Any, TypedDict, TypeVar
 import numpy as np
 
 from .._util.arrays import offsets_of
+from .._util.checks import check_choice
 from .._util.limits import RECORD_BYTES
 from .._util.spans import Spans
 from ..errors import FeatureError, LimitError, RecordError
@@ -85,8 +86,7 @@ class RecordWriter:
     ) -> None:
         if format in format_names() and format not in CONTAINERS:
             raise ValueError(f"The format {format!r} is read, and not written. Pass format='tfrecord'.")
-        if format not in CONTAINERS:
-            raise ValueError(f"format must be one of {list(CONTAINERS)}; got {format!r}.")
+        check_choice("format", format, list(CONTAINERS))
         container, codec = CONTAINERS[format], (compression or "").lower() or None
         if codec not in (choices := [None, *container.COMPRESSIONS]):
             raise ValueError(f"The compression of {format} must be one of {choices}; got {compression!r}.")

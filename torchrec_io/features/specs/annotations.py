@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._util.arrays import Array, offsets_of
+from ..._util.arrays import Array
 from ...images.decoding import stated_sizes
 from ...payloads.stored import Key, Kind, describe_record
 from ..decoders import Context
@@ -93,7 +93,3 @@ def _size_in(shape: list[int], row: int, key: Key) -> list[int]:
         raise RowError(row, f"{key.name!r} has shape {shape}, so it is no image", "Correct image=.")
     is_planar = len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] not in (1, 3, 4)
     return shape[1:] if is_planar else shape[:2]
-
-
-def edges_of(stored: Stored) -> Array:
-    return offsets_of(np.maximum(stored.counts, 0))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._util.checks import check_choice
 from ...payloads.dtypes import convert, numpy_dtype
 from ..columns import Rule
 from ..decoders import NO_DEFAULT
@@ -32,7 +33,7 @@ class ArraySpec(StoredSpec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("ragged", ("pad", "offsets"))
+        check_choice("ragged", self.ragged, ("pad", "offsets"))
         if self.max_length is not None and operator.index(self.max_length) < 0:
             raise ValueError(f"max_length must not be negative; got {self.max_length}.")
 

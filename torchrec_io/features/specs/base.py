@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ...images.recipe import ImagePlan
+from ...payloads.dtypes import numpy_dtype
 from ...payloads.stored import Key, Kind, Values
 from ...storage.files import public_url
 from ..columns import Column, Dense
@@ -51,21 +52,14 @@ class Spec:
     annotates: ClassVar[str] = ""  # what moves with an image: "mask", "boxes", "points" or TFDS's "fractions"
 
     def __repr__(self) -> str:
-        given = [
-            (field, getattr(self, field.name))
-            for field in sorted(fields(self), key=lambda field: field.kw_only is True)
-            if field.init
-        ]
+        in_order = sorted(fields(self), key=lambda field: field.kw_only is True)
+        given = [(field, getattr(self, field.name)) for field in in_order if field.init]
         texts = [(field, _brief(value) if field.name == "vocabulary" else repr(value)) for field, value in given]
         changed = [f"{field.name}={text}" for field, text in texts if text != repr(field.default)]
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
-
-    def _require(self, name: str, choices: Sequence[object]) -> None:
-        if getattr(self, name) not in choices:
-            raise ValueError(f"{name} must be one of {list(choices)}; got {getattr(self, name)!r}.")
 
     def decoder(self, name: str, others: Mapping[str, Any], plan: ImagePlan | None = None) -> Decoder:
         """How it is parsed, decoded, collated and sized. `plan` is a transform to fuse."""
@@ -101,11 +95,15 @@ def decoder_for(spec: object, name: str, others: Mapping[str, Any], plan: ImageP
     raise TypeError(f"The feature {name!r} needs a spec, such as torchrec_io.Int64(); got {spec!r}.{hint}")
 
 
-class RecordNumberDecoder(Decoder):
-    footprint, form, is_native = Footprint(8), "int64 of shape ()", True
+class _FromContext(Decoder):
+    is_native = True
+
+    def __init__(self, attribute: str, dtype: str) -> None:
+        self._attribute, self.form = attribute, f"{dtype} of shape ()"
+        self.footprint = Footprint(numpy_dtype(dtype).itemsize)
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        return Dense(context.numbers.copy())
+        return Dense(getattr(context, self._attribute).copy())
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,17 +116,10 @@ class RecordNumber(Spec):
     """
 
     def decoder(self, name: str, others: Mapping[str, Any], plan: ImagePlan | None = None) -> Decoder:
-        return RecordNumberDecoder()
+        return _FromContext("numbers", "int64")
 
     def value_type(self) -> ValueType | None:
         return ValueType("int64", ())
-
-
-class ValidDecoder(Decoder):
-    footprint, form, is_native = Footprint(1), "bool of shape ()", True
-
-    def build(self, stored: Sequence[Stored], context: Context) -> Column:
-        return Dense(context.valid.copy())
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,7 +131,7 @@ class Valid(Spec):
     """
 
     def decoder(self, name: str, others: Mapping[str, Any], plan: ImagePlan | None = None) -> Decoder:
-        return ValidDecoder()
+        return _FromContext("valid", "bool")
 
     def value_type(self) -> ValueType | None:
         return ValueType("bool", ())
@@ -168,9 +159,8 @@ class StoredSpec(Spec):
     def _set_shape(self, shape: Any, *, names: bool = False) -> None:
         try:
             sizes: list[Any] = [shape] if isinstance(shape, int | str) else list(shape)
-            sizes = [
-                size if size is None or (names and isinstance(size, str)) else operator.index(size) for size in sizes
-            ]
+            open_kinds = (str, type(None)) if names else type(None)
+            sizes = [size if isinstance(size, open_kinds) else operator.index(size) for size in sizes]
         except TypeError:
             raise TypeError(f"shape must be a tuple, such as (), (28, 28) or (None, 4); got {shape!r}.") from None
         sizes = [None if size == -1 else size for size in sizes]

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._util.arrays import Array, offsets_of
+from ..._util.checks import check_choice
 from ...images.boxes import LARGEST_FRACTION, SHARE_OF_BAD_BOXES, extent_of, from_corners, to_corners
 from ...images.recipe import ImagePlan
 from ...payloads.stored import Key, Kind
@@ -118,7 +119,7 @@ class Boxes(Coordinates):
     def __post_init__(self) -> None:
         if not isinstance(self.format, Unstated):
             self._set("format", str(getattr(self.format, "value", self.format)).upper())
-        self._require("format", BOX_FORMATS)
+        check_choice("format", self.format, BOX_FORMATS)
         super().__post_init__()
 
     def in_order(self, rows: Array) -> Array:
@@ -198,9 +199,8 @@ class CoordinatesDecoder(Decoder):
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         own, width = stored[: len(self._keys)], self._spec.width
         counts = self._counts(own)
-        rows = self._spec.in_order(
-            np.stack([part.values for part in own], axis=1).reshape(-1, width).astype(np.float64)
-        )
+        as_stored = np.stack([part.values for part in own], axis=1).reshape(-1, width)
+        rows = self._spec.in_order(as_stored.astype(np.float64))
         sizes = self._canvas.sizes(stored[len(own) :], context)
         if self._spec.normalized:
             rows = rows * np.tile(sizes[:, ::-1], width // 2).repeat(counts, axis=0)

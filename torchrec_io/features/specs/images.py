@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import _native
 from ..._util.arrays import Array
+from ..._util.checks import check_choice
 from ..._util.spans import Spans
 from ..._util.trees import map_leaves
 from ...errors import ImageError, RecordError
@@ -92,7 +93,7 @@ class FusedImageDecoder(StringsDecoder):
 
     def build(self, stored: Sequence[Stored], context: Context, boxes: ImageBoxes = NO_BOXES) -> Column:
         column, field = stored[0], self.fields[0]
-        self._rows_to_fill(column, field, context)  # raises, since there is no default
+        self._rows_to_fill(column, field)  # raises, since there is no default
         decoded = self._maker.decode(column.values, context.seeds_for(self.name), context.threads, boxes)
         note_bad_images(decoded.failures, np.arange(len(column.counts)), field.key.name, context)
         return column_of(decoded, self._plan)
@@ -143,8 +144,8 @@ class Image(StoredSpec):
 
     def __post_init__(self) -> None:
         self._set_shape(self.shape)
-        self._require("mode", IMAGE_MODES)
-        self._require("output", ("tensor", "pil"))
+        check_choice("mode", self.mode, IMAGE_MODES)
+        check_choice("output", self.output, ("tensor", "pil"))
         if len(self.shape) > 1:
             raise ValueError("An Image's shape counts frames, as in (None,), not pixels. Resize with a transform.")
         super().__post_init__()

@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from ..._util.arrays import Array
+from ..._util.checks import check_choice
 from ...errors import LimitError, plural
 from ...images import pillow
 from ...images.recipe import ImagePlan
 from ...payloads.dtypes import DType
 from ...payloads.stored import Key, Kind
 from ..columns import Column, MaskPixels, Objects, Rule, split
-from ..decoders import NO_DEFAULT, Context, Decoder
+from ..decoders import NO_DEFAULT, Context, Decoder, Grouped
 from ..encoding import (
     encoded_mask,
 )
 from ..judging import Judge
 from ..parsing import Field, MissingFeatureError, Role, RowError, Stored
-from .annotations import Annotation, Canvas, edges_of
+from .annotations import Annotation, Canvas
 from .base import Spec, ValueType
 from .images import note_bad_images, refuse_drawings
 from .raw import Raw, RawDecoder
@@ -54,7 +55,7 @@ class Mask(Annotation):
             raise TypeError(f"key must be a string; got {self.key!r}.")
         self._set("shape", tuple(self.shape) if isinstance(self.shape, list) else self.shape)
         if self.raw is None:
-            return self._require("shape", ((), (None,)))
+            return check_choice("shape", self.shape, ((), (None,)))
         array = Raw(self.raw, self.shape)
         self._set("raw", array.dtype)
         self._set("shape", array.shape)
@@ -116,7 +117,7 @@ class MaskDecoder(Decoder):
         return Objects([None if own is None else own.view(MaskPixels) for own in masks])
 
     def _decoded(self, stored: Sequence[Stored], context: Context) -> list[Any]:
-        files_by_row = split(list(stored[0].values.views()), edges_of(stored[0]))
+        files_by_row = split(list(stored[0].values.views()), Grouped(stored[0], self.fields[0]).by_record)
         return [self._masks(row, files, stored, context) for row, files in enumerate(files_by_row)]
 
     def _masks(self, row: int, files: list[memoryview], stored: Sequence[Stored], context: Context) -> Any:

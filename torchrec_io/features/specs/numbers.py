@@ -57,24 +57,24 @@ class NumbersDecoder(StoredDecoder):
             )
         return values
 
-    def _fixed(self, stored: Stored, field: Field, context: Context) -> Array:
+    def _fixed(self, stored: Stored, field: Field) -> Array:
         values = self.converted(stored, field).reshape(len(stored.counts), *self._shape)
         if stored.any_missing:
-            values[self._rows_to_fill(stored, field, context)] = self._default
+            values[self._rows_to_fill(stored, field)] = self._default
         return values
 
     def build(self, stored: Sequence[Stored], context: Context) -> Column:
         if self.rule.is_keyed:
-            return Zipped(tuple(self._of_one_key(*pair, context) for pair in zip(stored, self.fields, strict=True)))
+            return Zipped(tuple(self._of_one_key(*pair) for pair in zip(stored, self.fields, strict=True)))
         if self._stacked:
-            parts = [self._fixed(column, field, context) for column, field in zip(stored, self.fields, strict=True)]
+            parts = [self._fixed(column, field) for column, field in zip(stored, self.fields, strict=True)]
             return Dense(np.stack(parts, axis=1).view(self._dtype))
-        return self._of_one_key(stored[0], self.fields[0], context)
+        return self._of_one_key(stored[0], self.fields[0])
 
-    def _of_one_key(self, column: Stored, field: Field, context: Context) -> Column:
+    def _of_one_key(self, column: Stored, field: Field) -> Column:
         if field.width >= 0:
-            return Dense(self._fixed(column, field, context))
-        unfilled, grouped = self._rows_to_fill(column, field, context), self._group(column, field)
+            return Dense(self._fixed(column, field))
+        unfilled, grouped = self._rows_to_fill(column, field), self._group(column, field)
         values = self.converted(column, field)
         if self.rule.variable_axis != 0 or not self._unit:
             groups = [part.reshape(self._shape).copy() for part in split(values, grouped.innermost)]

@@ -14,7 +14,15 @@ from ..._util.recycling import Recycler
 from ..._util.spans import Spans
 from ...images.decoding import ImageMaker
 from ...images.recipe import ImagePlan
-from ...payloads.dtypes import DType, bfloat16_to_float32, convert, dtype_name, from_bytes, name_of, numpy_dtype
+from ...payloads.dtypes import (
+    DType,
+    as_numpy_numbers,
+    convert,
+    dtype_name,
+    from_bytes,
+    name_of,
+    numpy_dtype,
+)
 from ...payloads.stored import Key, Kind, Values
 from ..columns import Column, Dense, Objects, split
 from ..decoders import NO_DEFAULT, Context, Decoder, Grouped, StringsDecoder
@@ -96,11 +104,9 @@ def raw_bytes(spec: Raw, value: Any, out: dict[Key, Any]) -> bytes:
     given = as_array(value)
     if given.dtype.kind not in "biufc" or (given.dtype.kind == "c" and "complex" not in str(spec.dtype)):
         raise BadValueError(f"needs numbers that fit {spec.dtype}; got {given.dtype}")
-    array, lost = (
-        (given, None)
-        if name_of(given) == spec.dtype
-        else convert(bfloat16_to_float32(given) if name_of(given) == "bfloat16" else given, str(spec.dtype))
-    )
+    array, lost = given, None
+    if name_of(given) != spec.dtype:
+        array, lost = convert(as_numpy_numbers(given), str(spec.dtype))
     if lost is not None and "complex" not in str(spec.dtype):
         raise BadValueError(f"holds {given.flat[lost]}, which {spec.dtype} cannot hold")
     parts: list[Any] = list(spec.shape)
@@ -218,11 +224,9 @@ class RawDecoder(StringsDecoder):
                 self.shape_of(int(rows[misfits[0]]), int(strings.sizes[misfits[0]]), stored)  # raises
             out = self._recycler.empty(int(strings.sizes.sum()), np.dtype(np.uint8))
             return from_bytes(strings.joined(out), self._dtype).reshape(len(rows), *self._sizes)
-        return [
-            from_bytes(np.array(data), self._dtype).reshape(shape)
-            for row, data in zip(rows.tolist(), strings.views(), strict=True)
-            for shape in [self.shape_of(row, len(data), stored)]
-        ]
+        shapes = [self.shape_of(*pair, stored) for pair in zip(rows.tolist(), strings.sizes.tolist(), strict=True)]
+        arrays = (from_bytes(np.array(data), self._dtype) for data in strings.views())
+        return list(map(np.reshape, arrays, shapes))
 
     def _join_steps(self, records: list[Any]) -> list[Any]:
         if not self._sequence or self.rule.variable_axis != 0:

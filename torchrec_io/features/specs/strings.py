@@ -154,8 +154,7 @@ class TensorProto(StoredSpec):
         try:
             tensors = list(value) if self.shape else [value]
             check_shape((len(tensors),), self.shape)
-            return [
-                encode_tensor(np.array(one, object) if isinstance(one, bytes) else as_array(one)) for one in tensors
-            ]
+            arrays = (np.array(one, object) if isinstance(one, bytes) else as_array(one) for one in tensors)
+            return list(map(encode_tensor, arrays))
         except (KeyError, TypeError):
             raise BadValueError("is of a type that a TensorProto cannot hold") from None

@@ -79,9 +79,8 @@ def accelerate_is_sharding() -> bool:
 
 
 def fabric_is_calling() -> bool:
-    return any(
-        module.endswith("fabric.wrappers") and frame.f_code.co_name == "__iter__" for module, frame in _callers()
-    )
+    frames = (frame for module, frame in _callers() if module.endswith("fabric.wrappers"))
+    return any(frame.f_code.co_name == "__iter__" for frame in frames)
 
 
 def lightning_is_fetching() -> bool:

@@ -45,11 +45,8 @@ from .samples import (
 
 def _collate_annotations(tensors: list[torch.Tensor], has_channels: bool) -> Any:
     first = tensors[0]
-    if (
-        is_tv_tensor(first, "Mask")
-        and (first.ndim == 2 or has_channels)
-        and all(tensor.shape == first.shape for tensor in tensors)
-    ):
+    is_one_mask = is_tv_tensor(first, "Mask") and (first.ndim == 2 or has_channels)
+    if is_one_mask and all(tensor.shape == first.shape for tensor in tensors):
         return torch.stack(tensors).as_subclass(type(first))
     return tensors
 
@@ -169,17 +166,16 @@ def _collate_each(column: Column, slices: Sequence[slice], rules: Rules, path: F
 def collate_batches(columns: Columns, slices: Sequence[slice], rules: Rules) -> list[Any]:
     """The batches share the columns' memory, so these rows must not be handed out again."""
     paths = list(columns.by_path)
-    by_batch = zip(
-        *(_collate_each(column, slices, rules, path) for path, column in columns.by_path.items()), strict=True
-    )
+    by_feature = [_collate_each(column, slices, rules, path) for path, column in columns.by_path.items()]
+    by_batch = zip(*by_feature, strict=True)
     if all(len(path) == 1 for path in paths):
         names = [name for [name] in paths]
         batches = [dict(zip(names, values, strict=True)) for values in by_batch] if paths else [{} for _ in slices]
     else:
         batches = [nest(dict(zip(paths, values, strict=True))) for values in by_batch]
-    return (
-        [tuple(feature_at(batch, path) for path in rules.as_tuple) for batch in batches] if rules.as_tuple else batches
-    )
+    if not rules.as_tuple:
+        return batches
+    return [tuple(feature_at(batch, path) for path in rules.as_tuple) for batch in batches]
 
 
 def _collate_samples(samples: list[Any], rules: Rules) -> Any:

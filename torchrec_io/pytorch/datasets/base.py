@@ -79,7 +79,7 @@ class DatasetBase(Collating):
         self._source = self._processing.applied_to(Source(records, Everything(records), Schema()))
 
     def __repr__(self) -> str:
-        noun = "bucket" if self._source.is_bucketed else getattr(self._source.records, "noun", "record")
+        noun = "bucket" if self._source.is_bucketed else self._source.records.noun
         count = plural(self.num_records, noun) if self._source.is_counted else "uncounted records"
         size = f"{count} in {plural(len(self._shard_set.files), 'shard')}"
         files = [printable(public_url(file.path)) for file in self._shard_set.files[:1]]

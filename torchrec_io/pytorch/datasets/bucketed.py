@@ -87,8 +87,8 @@ def bucket(
         groups = stream._in_block_order(_numbered(stream.column(group) if isinstance(group, str) else group, count))
     seed = source.options.seed if source.options.shuffle else None
     buckets = Buckets(count, lengths, groups, batch_size, max_tokens, seed)
-    bucketed = stream._with_samples(
-        buckets.in_pools(source.order.window_records) if source.order.block_records else buckets
-    )
+    if source.order.block_records:
+        buckets = buckets.in_pools(source.order.window_records)
+    bucketed = stream._with_samples(buckets)
     bucketed.batch_size = None
     return bucketed

@@ -103,10 +103,8 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         check_choice("on_error", on_error, ("raise", "skip"))
         placement = checked_placement(rank, world_size)
         errors = ErrorPolicy(on_error == "skip", optional_count("max_errors", max_errors, 0))
-        seed, shuffle_window = (
-            checked_count("seed", seed, -(2**64)),
-            optional_count("shuffle_window", shuffle_window, 1),
-        )
+        seed = checked_count("seed", seed, -(2**64))
+        shuffle_window = optional_count("shuffle_window", shuffle_window, 1)
         options = OrderOptions(bool(shuffle), seed, order, shuffle_window, remainder)
         batch_size = optional_count("batch_size", batch_size, 1)
         self._open(
@@ -132,18 +130,15 @@ class IterableRecordDataset(DatasetBase, ServingStream):
 
     def _start(self, placement: Placement | None, epoch: int, batch_size: int | None, evaluates: bool = False) -> None:
         wants_padding = (self._source.options.shuffle or self._processing.asks_for_valid()) and not evaluates
-        self._source = dataclasses.replace(
-            self._source, options=self._source.options._replace(wants_padding=wants_padding)
-        )
-        self._start_stream(
-            StreamCore(SinglePlan(self._source), RankFinder(placement), (self._processing,), epoch), batch_size
-        )
+        options = self._source.options._replace(wants_padding=wants_padding)
+        self._source = dataclasses.replace(self._source, options=options)
+        core = StreamCore(SinglePlan(self._source), RankFinder(placement), (self._processing,), epoch)
+        self._start_stream(core, batch_size)
 
     def _followed_by(self, view: Any, placement: Placement | None = None, evaluates: bool = False) -> Any:
         """It has a position of its own, which starts at this stream's epoch."""
-        view._start(
-            self._core.ranks.given or placement, self._core.position.next_start().epoch, self.batch_size, evaluates
-        )
+        epoch = self._core.position.next_start().epoch
+        view._start(self._core.ranks.given or placement, epoch, self.batch_size, evaluates)
         return view
 
     def _settings(self) -> list[str]:
@@ -184,16 +179,15 @@ class IterableRecordDataset(DatasetBase, ServingStream):
         weights = self._in_block_order(checked_numbers("weights", weights, self.num_records)).astype(np.float64)
         if not weights.any():
             raise ValueError("All the weights are 0, so there is nothing to draw.")
-        return self._with_samples(
-            Draws(weights, optional_count("epoch_size", epoch_size, 1), self._source.options.seed)
-        )
+        epoch_size = optional_count("epoch_size", epoch_size, 1)
+        return self._with_samples(Draws(weights, epoch_size, self._source.options.seed))
 
     def _in_block_order(self, values: Array) -> Array:
         """Of one value for each record."""
         selection = self._source.selection
         if self._source.block_selection is selection:
             return values
-        return values[np.argsort(selection.at(np.arange(len(selection))), kind="stable")]
+        return values[np.argsort(selection.as_array(), kind="stable")]
 
     def _with_samples(self, samples: SampleMap) -> IterableRecordDataset:
         return self._followed_by(self._view(selection=self._source.block_selection, samples=samples))

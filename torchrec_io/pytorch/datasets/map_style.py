@@ -133,9 +133,8 @@ class RecordDataset(DatasetBase, ServesLoaders, Dataset[Any]):
         source.index()  # here, where the ranks can share the work
         is_native = source.schema.is_native and not source.transform and not self._makes_its_own_samples()
         has_plain_workers = loader.num_workers and not (loader.worker_init_fn or loader.timeout)
-        is_served = (
-            is_native and has_plain_workers and loader.batch_sampler is not None and takes_rows(loader.collate_fn)
-        )
+        makes_our_batches = loader.batch_sampler is not None and takes_rows(loader.collate_fn)
+        is_served = is_native and has_plain_workers and makes_our_batches
         return SampledPass(loader, source) if is_served else None
 
     def _first_samples(self, count: int) -> list[Any]:

@@ -142,7 +142,7 @@ def _in_words(rule: Rule) -> str:
 
 def _collation_of(source: Source, path: FeaturePath) -> tuple[str | None, str | None]:
     """How the feature is batched, and what its values are. Either is None where it cannot be told."""
-    rules, is_transformed = source.schema.rules, source.transform and source.transform.may_change(path)
+    rules, is_transformed = source.schema.rules, source.may_change(path)
     has_rule = path in rules.by_path or (rules.other.inferred and not source.transform)
     return _in_words(rules.at(path)) if has_rule else None, None if is_transformed else source.schema.forms.get(path)
 
@@ -168,9 +168,7 @@ def _check_classes(streams: Mapping[Any, IterableRecordDataset]) -> None:
     longest: dict[str, tuple[Any, list[str]]] = {}
     for index, stream in streams.items():
         source = core_of(stream).plan.sources[0]
-        paths = (
-            path for path in source.schema.rules.by_path if not (source.transform and source.transform.may_change(path))
-        )
+        paths = (path for path in source.schema.rules.by_path if not source.may_change(path))
         for name in stream.class_names.keys() & set(map("/".join, paths)):
             classes = stream.class_names[name]
             other_index, others = longest.setdefault(name, (index, classes))

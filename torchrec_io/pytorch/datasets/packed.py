@@ -109,9 +109,8 @@ def pack(
     measures = [length_measure(shards, "/".join(path), spec) for path, spec in packed.items()]
     tables = tokeniser.tables() if tokeniser else LengthTables(shards, measures, source.selection)
     seed = source.options.seed if source.options.shuffle else None
-    records = RowRecords(
-        shards, source.block_selection, format, tables, None if split else too_long, seed, source.errors.skips
-    )
+    if_too_long = None if split else too_long
+    records = RowRecords(shards, source.block_selection, format, tables, if_too_long, seed, source.errors.skips)
     if records.dropped:
         log.warning("Left out %s that a row of %d cannot hold.", plural(records.dropped, "document"), width)
     row_specs = packed | dict.fromkeys((POSITIONS, SEGMENTS), specs.Int64((width,)))

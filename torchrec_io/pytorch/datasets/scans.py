@@ -15,11 +15,12 @@ from ...derived.step_tables import StepTables
 from ...errors import FeatureError, printable
 from ...export.whole_columns import read_whole_columns, simplest
 from ...features.columns import FeaturePath
-from ...features.schema import Schema, SpecSchema
+from ...features.schema import OpenSchema, Schema, SpecSchema
 from ...features.specs import Bytes, Decoded, Image, decoder_for
 from ...inspection.survey import first_kind
 from ...payloads.stored import Key
 from ...pipeline.source import ErrorPolicy, Source
+from ...records.protocol import Records
 from ...records.shard_set import ShardSet
 from ...records.shard_tables import UNREADABLE
 from ...tfds.description import Leaf
@@ -46,26 +47,32 @@ class Scans:
             feature = first_kind(self._shards, self._source.selection.numbers, name)
         return LeafDecoder(feature) if isinstance(feature, Leaf) else feature
 
-    def columns(self, names: Sequence[str]) -> dict[str, Array]:
-        records, selection = self._source.records, self._source.selection
-        self._source.index()
-        if isinstance(records, DerivedRecords):
-            paths = {"/".join(path): path for path in self._specs}
-            if unknown := [name for name in names if name not in paths]:
-                raise FeatureError(f"These {records.noun}s have no feature {unknown[0]!r}. They have {list(paths)}.")
-            records = records.only([paths[name] for name in names])
-            schema = records.schema({paths[name]: self._specs[paths[name]] for name in names}, {})
-            return read_whole_columns(self._bare(records=records, schema=schema, errors=ErrorPolicy()))
-        wanted: dict[FeaturePath, Any] = {(name,): self._reader_of(name) for name in names}
-        schema = SpecSchema(wanted, {}, self._specs)
-        columns = read_whole_columns(
-            Source(records, selection, schema, user_code_for([], records, schema, seeded=False))
-        )
-        return {name: values if name in self._known else simplest(values) for name, values in columns.items()}
+    def _source_of(self, wanted: Mapping[FeaturePath, Any]) -> Source:
+        """It decodes just these features."""
+        records = self._source.records
+        if not isinstance(records, DerivedRecords):
+            return self._bare(records, SpecSchema(wanted, {}, self._specs))
+        records = records.only(wanted)
+        return self._bare(records, records.schema(wanted, {}))
 
-    def _bare(self, **changes: Any) -> Source:
-        user_code = user_code_for([], self._source.records, changes.get("schema", Schema()), seeded=False)
-        return dataclasses.replace(self._source, transform=user_code, as_tuple=(), **changes)
+    def _bare(self, records: Records, schema: Schema) -> Source:
+        user_code = user_code_for([], records, schema, seeded=False)
+        options = self._source.options._replace(shuffle=False)  # or sounds would be cropped at random
+        return Source(records, self._source.selection, schema, user_code, options, self._source.errors)
+
+    def _refuse_unknown(self, unknown: Sequence[str]) -> None:
+        """Steps and rows have no stored features to fall back on."""
+        if unknown and isinstance(records := self._source.records, DerivedRecords):
+            known = list(map("/".join, self._specs))
+            raise FeatureError(f"These {records.noun}s have no feature {unknown[0]!r}. They have {known}.")
+
+    def columns(self, names: Sequence[str]) -> dict[str, Array]:
+        paths = {"/".join(path): path for path in self._specs}
+        self._refuse_unknown([name for name in names if name not in paths])
+        source = self._source_of({paths.get(name, (name,)): self._reader_of(name) for name in names})
+        source.index()
+        columns = read_whole_columns(dataclasses.replace(source, errors=ErrorPolicy()))
+        return {name: values if name in self._known else simplest(values) for name, values in columns.items()}
 
     def _features_under(self, name: str) -> dict[FeaturePath, Any]:
         """The feature of that name, or all of a group. Episodes give a feature for each part of a step."""
@@ -85,14 +92,11 @@ class Scans:
         """With no `names`, all features as they are stored."""
         from ...export.arrow_reader import reader_of_nothing, record_batch_reader, survey_stored
 
-        records = self._source.records
         self._source.index()
         by_name = {name: self._features_under(name) for name in names or ()}
         unknown = [name for name, found in by_name.items() if not found]
-        if unknown and isinstance(records, DerivedRecords):
-            known = list(map("/".join, self._specs))
-            raise FeatureError(f"These {records.noun}s have no feature {unknown[0]!r}. They have {known}.")
-        stored = survey_stored(self._bare()) if unknown or names is None else {}
+        self._refuse_unknown(unknown)
+        stored = survey_stored(self._bare(self._source.records, OpenSchema())) if unknown or names is None else {}
         if names is None:
             unknown = list(stored)
         for name in unknown:
@@ -104,23 +108,17 @@ class Scans:
             return reader_of_nothing()
         if not wanted:
             raise FeatureError("No record has a feature, so the columns are not known. Give the dataset features=.")
-        if isinstance(records, DerivedRecords):
-            records = records.only(wanted)
-            schema = records.schema(wanted, {})
-        else:
-            schema = SpecSchema(wanted, {}, self._specs)
-        if schema.users_paths:
-            raise TypeError(
-                f"to_arrow() runs no decoder of yours. Read {'/'.join(schema.users_paths[0])!r} with Bytes()."
-            )
+        source = self._source_of(wanted)
+        if paths := source.schema.users_paths:
+            raise TypeError(f"to_arrow() runs no decoder of yours. Read {'/'.join(paths[0])!r} with Bytes().")
         single = {name for name in unknown if stored[name].is_single}
-        return record_batch_reader(self._bare(records=records, schema=schema), wanted, self._specs, single)
+        return record_batch_reader(source, wanted, self._specs, single)
 
     def arrow_reader_of_payloads(self) -> Any:
         from ...export.arrow_reader import record_batch_reader
 
         self._source.index()
-        return record_batch_reader(self._bare(schema=Schema()), {(): Bytes()}, {}, ())
+        return record_batch_reader(self._bare(self._source.records, Schema()), {(): Bytes()}, {}, ())
 
     def _refuse_derived(self, function: str) -> None:
         if isinstance(records := self._source.records, DerivedRecords):
@@ -139,7 +137,7 @@ class Scans:
             measure = length_measure(shards, name, self._reader_of(name), self._specs)
             return LengthTables(shards, [measure], selection).checked_counts(0, selection, skips)
         cut = in_steps(name, known[name]).cuts[0][0]
-        step_tables, numbers = StepTables(shards, [cut], selection), selection.at(np.arange(len(selection)))
+        step_tables, numbers = StepTables(shards, [cut], selection), selection.as_array()
         counts = step_tables.counts(cut, numbers)
         raise_unless_skipped(shards, numbers[counts == UNREADABLE], step_tables.cut_record, skips)
         return np.where(counts == UNREADABLE, 0, counts)

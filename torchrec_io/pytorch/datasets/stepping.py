@@ -92,10 +92,8 @@ def _keys_of(step: Step) -> list[Any]:
 
 def _is_absent(step: Step, known: Mapping[str, Any], shards: ShardSet) -> bool:
     """A feature that is stored, and only lacks a spec, is not."""
-    unknown = {key for key in _keys_of(step) if key not in known} if step.default is not None else None
-    return bool(unknown) and not any(
-        key.name in (unknown or ()) for _, record in Judge(shards).sample for key in record
-    )
+    unknown = {key for key in _keys_of(step) if key not in known} if step.default is not None else set()
+    return bool(unknown) and unknown.isdisjoint(key.name for _, record in Judge(shards).sample for key in record)
 
 
 def _feature_of(step: Any, known: Mapping[str, Any], shards: ShardSet) -> StepFeature:
@@ -188,9 +186,8 @@ def steps(
     shards, tables = dataset._shard_set, StepTables(dataset._shard_set, cuts, source.selection)
     seed, skips = source.options.seed, source.errors.skips
     is_in_order = isinstance(dataset, Stream) and not source.options.shuffle
-    records = StepRecords(
-        shards, source.selection, clips, tables, stride, per_record, None if is_in_order else seed, skips
-    )
+    seed_of_clips = None if is_in_order else seed
+    records = StepRecords(shards, source.selection, clips, tables, stride, per_record, seed_of_clips, skips)
     for path, own in inputs.items():
         has_steps = [clip.cuts[0][0].has_steps for clip, _ in own]
         episodes = Episodes(shards, tables, own, Computation(given[path].compute, has_steps, shards, seed))

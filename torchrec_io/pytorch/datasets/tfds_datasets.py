@@ -89,9 +89,8 @@ def _specs(found: list[Leaf], steps: slice | None, window: int | None) -> dict[s
             specs[leaf.path or ("",)] = spec_for(leaf)
     if not episodes and (steps or window):
         raise ValueError("steps= and window= need episodes, and none of these features is a TFDS Dataset.")
-    return nest(
-        specs | {path: StepsDecoder(path, parts, steps or slice(None), window) for path, parts in episodes.items()}
-    )
+    specs |= {path: StepsDecoder(path, parts, steps or slice(None), window) for path, parts in episodes.items()}
+    return nest(specs)
 
 
 def _class_names(folder: Folder, found: list[Leaf]) -> dict[str, list[str]]:
@@ -116,14 +115,9 @@ def _for_each_split(make: Callable[[str], Any], split: Any) -> Any:
 
 def _open_split(folder: Folder, split: str, kind: type, features: Any, options: Mapping[str, Any]) -> Any:
     files, counts, ranges = folder.select(split)
-    shards = ShardSet(
-        files,
-        Catalog.at(options.get("index_dir"), options.get("storage_options")),
-        verify=options.get("verify", True),
-        allow_damage=options.get("on_error") == "skip",
-        stated_counts=counts,
-        defers=True,
-    )
+    catalog = Catalog.at(options.get("index_dir"), options.get("storage_options"))
+    verify, skips = options.get("verify", True), options.get("on_error") == "skip"
+    shards = ShardSet(files, catalog, verify=verify, allow_damage=skips, stated_counts=counts, defers=True)
     dataset = kind(shards, features, **options)
     if all(before.stop == after.start for before, after in itertools.pairwise(ranges)):
         return dataset.select(slice(ranges[0].start, ranges[-1].stop))

@@ -36,15 +36,14 @@ class Tokeniser:
         self._source.index()
         self.paths, self._recent = [tuple(name.split("/")) for name in names], Recent()
         self._dtypes: dict[FeaturePath, np.dtype[Any]] = {}
-        first = self._intact(np.array(self._source.selection.numbers[:_FIRST_DOCUMENTS], np.int64))
+        first = self._intact(self._source.selection.as_array(slice(_FIRST_DOCUMENTS)))
         for path in self.paths:
             found = [tokens.dtype for tokens in self(path, first).items if len(tokens)]
             self._dtypes[path] = np.result_type(*found) if found else np.dtype(np.int64)
         self._first = first.numbers
 
     def _intact(self, numbers: Array) -> Payloads:
-        payloads = read_payloads(self._shards, numbers)
-        return payloads.take(~np.isin(numbers, list(payloads.damage)))
+        return read_payloads(self._shards, numbers).intact()
 
     @property
     def specs(self) -> dict[FeaturePath, Any]:
@@ -99,7 +98,7 @@ class Tokeniser:
     def tables(self) -> LengthTables:
         """Code has no fingerprint, so its output on some documents names them. The longest show a new truncation."""
         selection = self._source.selection
-        searched = selection.at(np.arange(min(len(selection), _SEARCHED_DOCUMENTS)))
+        searched = selection.as_array(slice(_SEARCHED_DOCUMENTS))
         named_by = np.union1d(self._first, np.intersect1d(sampled_payloads(self._shards).numbers, searched))
         while True:
             tables = self._tables_named_by(named_by)

@@ -20,7 +20,7 @@ def _features_of(source: Source) -> dict[FeaturePath, type | None] | None:
     """With the type of those that a transform has made a string. None if they cannot be told."""
     if source.schema.rules.other.inferred:
         return None
-    if not (source.transform and source.transform.may_change(())):
+    if not source.may_change(()):
         return dict.fromkeys(source.schema.rules.by_path) or None
     with contextlib.suppress(CorruptRecordError):
         sample = to_torch(read_records(source, source.selection.first(), np.zeros(1, np.uint64)).row(0))

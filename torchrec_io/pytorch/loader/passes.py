@@ -33,7 +33,7 @@ class PassSettings(NamedTuple):
         return BatchMaker(self.plan, self.collate_fn, self.batch_transform)
 
 
-class Feed:
+class Engine:
     """The engine, running from a cursor. If it `runs_on`, the next epoch's first batches are ready when one ends."""
 
     def __init__(self, settings: PassSettings, cursor: Cursor, workers: Workers | None, runs_on: bool = False) -> None:

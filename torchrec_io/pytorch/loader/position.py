@@ -10,7 +10,7 @@ from ...pipeline.plan import Plan
 
 
 @dataclass(eq=False)
-class Progress:
+class PassProgress:
     """Of one pass. `multiple` is the batch size under drop_last."""
 
     plan: Plan
@@ -47,7 +47,7 @@ class Position:
 
     def move_to(self, cursor: Cursor) -> None:
         self._chosen = cursor
-        self.latest: Progress | None = None  # the last pass that has started since
+        self.latest: PassProgress | None = None  # the last pass that has started since
 
     def set_epoch(self, epoch: int) -> None:
         """A loaded position in that epoch is kept."""
@@ -62,7 +62,7 @@ class Position:
     def next_start(self) -> Cursor:
         return self.latest.next_start() if self.latest else self._chosen
 
-    def start_pass(self, plan: Plan, world_size: int, multiple: int) -> Progress:
+    def start_pass(self, plan: Plan, world_size: int, multiple: int) -> PassProgress:
         start = plan.settled(self.next_start(), world_size, multiple)
-        self.latest = Progress(plan, start, world_size, multiple, bool(self.latest and self.latest.is_a_look))
+        self.latest = PassProgress(plan, start, world_size, multiple, bool(self.latest and self.latest.is_a_look))
         return self.latest

@@ -23,8 +23,8 @@ from ..adapters.internals import fabric_is_calling, lightning_is_fetching
 from ..adapters.ranks import default_threads
 from ..batches.collation import TransformingCollate, takes_rows
 from .devices import Delivery
-from .passes import Feed, PassSettings
-from .position import Progress
+from .passes import Engine, PassSettings
+from .position import PassProgress
 from .stats import LoaderStats, PassMeter, before_any_pass
 from .stream import Stream, check_batch_size, core_of
 from .workers import WORKER_JOB_BYTES, Workers
@@ -110,10 +110,10 @@ class RecordLoader(DataLoader[Any]):
             self.batch_transform = batch_transform
         self._batch_size, self._core = batch_size or 1, core_of(stream)
         object.__setattr__(self, "sampler", _EpochSampler(stream))  # DataLoader forbids setting it
-        self._progress: Progress | None = None  # of its pass, while that is under way
+        self._progress: PassProgress | None = None  # of its pass, while that is under way
         self.may_skip_workers = False  # where threads can do all their work
         self._persistent: tuple[PassSettings, Workers] | None = None
-        self._feed: Feed | None = None  # between passes, if it has run on into the next epoch
+        self._engine: Engine | None = None  # between passes, if it has run on into the next epoch
         self._whole_passes = 0
         self._meter: PassMeter | None = None
         self._last_pass: weakref.ref[_Pass] | None = None
@@ -150,9 +150,8 @@ class RecordLoader(DataLoader[Any]):
         if self._core.plan.is_endless and lightning_is_fetching():
             return sys.maxsize  # or it reads a batch ahead, and a checkpoint counts that one as seen
         plan, batching = self._core.plan, Batching(self._batch_size, 0, drop_last=self.drop_last)
-        count = steps_of(plan, plan.counted(plan.start(0)), self._core.ranks.placement(), batching).batches(
-            self._batch_size
-        )
+        steps = steps_of(plan, plan.counted(plan.start(0)), self._core.ranks.placement(), batching)
+        count = steps.batches(self._batch_size)
         return len(self.stream) if count is None else count  # which raises
 
     def __repr__(self) -> str:
@@ -215,15 +214,13 @@ class RecordLoader(DataLoader[Any]):
         plan, placement, batching, *_ = settings = self._settings()
         start = plan.settled(self._core.position.next_start(), placement.world_size, batching.multiple)
         one_by_one = settings._replace(batching=settings.batching._replace(job_bytes=1), threads=0)
-        workers = (
-            self._new_workers(settings, num_workers=1, prefetch_factor=1, persistent_workers=False)
-            if self.num_workers
-            else None
-        )
+        workers = None
+        if self.num_workers:
+            workers = self._new_workers(settings, num_workers=1, prefetch_factor=1, persistent_workers=False)
         for cursor in (start, following(plan, start, placement, batching)):
-            with contextlib.closing(Feed(one_by_one, cursor, workers)) as feed:
-                if batch := next((batch for batch in feed.one_epoch() if batch.is_kept), None):
-                    [delivered] = Delivery(self.device, self._pins(), feed.clock).one_ahead(iter([batch]))
+            with contextlib.closing(Engine(one_by_one, cursor, workers)) as engine:
+                if batch := next((batch for batch in engine.one_epoch() if batch.is_kept), None):
+                    [delivered] = Delivery(self.device, self._pins(), engine.clock).one_ahead(iter([batch]))
                     return delivered.content
         rank = settings.placement.rank
         raise ValueError(f"There is no batch to peek at: rank {rank} gets none in an epoch of this stream.")
@@ -246,7 +243,7 @@ class RecordLoader(DataLoader[Any]):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {
             "_persistent": None,
-            "_feed": None,
+            "_engine": None,
             "_meter": None,
             "_last_pass": None,
             "_progress": None,
@@ -259,35 +256,34 @@ class RecordLoader(DataLoader[Any]):
             batch_transform = None if batch_transform is default_convert else batch_transform
         collate_fn = self.stream.collate if collate_fn is default_collate else collate_fn
         users = None if takes_rows(collate_fn) else collate_fn
-        runs_python = (
-            users or self.worker_init_fn or any(own.transform or not own.schema.is_native for own in plan.sources)
-        )
+        are_native = all(own.schema.is_native and not own.transform for own in plan.sources)
+        runs_python = users or self.worker_init_fn or not are_native
         workers = 0 if self.may_skip_workers and not (runs_python or batch_transform) else self.num_workers
-        job_bytes = min(
-            WORKER_JOB_BYTES if workers else JOB_BYTES, prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET
-        )
+        most_job_bytes = prefetch_budget(plan.sources) // _FEWEST_JOBS_IN_BUDGET
+        job_bytes = min(WORKER_JOB_BYTES if workers else JOB_BYTES, most_job_bytes)
         batching = Batching(self._batch_size, job_bytes, workers or self._threads(), self.drop_last)
-        return PassSettings(
-            plan, self._core.ranks.placement(), batching, self._threads(), workers, users, batch_transform
-        )
+        placement = self._core.ranks.placement()
+        return PassSettings(plan, placement, batching, self._threads(), workers, users, batch_transform)
 
-    def _feed_from(self, settings: PassSettings, cursor: Cursor) -> Feed:
-        feed, self._feed = self._feed, None
-        if feed and (feed.settings, feed.next_start, feed.pid) == (settings, cursor, os.getpid()):
-            return feed
+    def _engine_from(self, settings: PassSettings, cursor: Cursor) -> Engine:
+        engine, self._engine = self._engine, None
+        if engine and (engine.settings, engine.next_start, engine.pid) == (settings, cursor, os.getpid()):
+            return engine
         # Reading ahead is wasted on a loader's last pass, so it must first have shown that it is used again.
-        is_remote = any(source.records.remote for source in settings.plan.sources)
-        return Feed(settings, cursor, self._workers(settings), runs_on=self._whole_passes > is_remote)
+        is_remote = any(source.records.shards.remote for source in settings.plan.sources)
+        return Engine(settings, cursor, self._workers(settings), runs_on=self._whole_passes > is_remote)
 
     def _pass(self) -> Generator[Any, None, None]:
         core, settings = self._core, self._settings()
         progress = self._progress = core.start_pass(settings.batching.multiple)[0]
         core.is_read_in_batches, agreement = True, core.agreement(progress.start)
-        feed = self._feed_from(settings, progress.start)
+        engine = self._engine_from(settings, progress.start)
         accounts = list(dict.fromkeys(line for own in core.processings for line in own.account()))
-        meter = self._meter = PassMeter(settings.plan.sources, settings.threads, settings.workers, feed.clock, accounts)
-        batches = feed.one_epoch()
-        delivery = Delivery(self.device, self._pins(), feed.clock).one_ahead(batches)
+        meter = self._meter = PassMeter(
+            settings.plan.sources, settings.threads, settings.workers, engine.clock, accounts
+        )
+        batches = engine.one_epoch()
+        delivery = Delivery(self.device, self._pins(), engine.clock).one_ahead(batches)
         next_check = 0.0
         try:
             for batch in delivery if self.device or self.pin_memory else batches:
@@ -307,7 +303,7 @@ class RecordLoader(DataLoader[Any]):
             if agreement:
                 agreement.check()
             self._whole_passes += 1
-            self._feed = feed if feed.next_start else None
+            self._engine = engine if engine.next_start else None
         except Exception:
             self._persistent = None  # their queues may be in any state
             raise
@@ -315,8 +311,8 @@ class RecordLoader(DataLoader[Any]):
             meter.stop()
             self._progress = None if self._progress is progress else self._progress
             delivery.close()
-            if self._feed is not feed:
-                feed.close()
+            if self._engine is not engine:
+                engine.close()
 
     def _advise(self, meter: PassMeter) -> None:
         advice = None

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, Subset
 
-from ..._util.arrays import Array, offsets_of
+from ..._util.arrays import Array, offsets_of, slices_between
 from ..._util.threads import ordered_map
 from ...order.permutation import Use, derive_key, random_bits
 from ...pipeline.clock import Clock
@@ -34,9 +34,8 @@ def _index_batches(batches: Any) -> Iterator[Array]:
         yield from (np.frombuffer(array.array("q", batch), np.int64) for batch in batches)
         return
     # The draws of `shuffle=True`, with no Python object for each index. Those would take longer than a table's rows.
-    order = torch.randperm(
-        len(sampler), generator=torch.Generator().manual_seed(_drawn_seed(None)), device="cpu"
-    ).numpy()
+    generator = torch.Generator().manual_seed(_drawn_seed(None))
+    order = torch.randperm(len(sampler), generator=generator, device="cpu").numpy()
     yield from (order[step * batches.batch_size :][: batches.batch_size] for step in range(len(batches)))
 
 
@@ -66,7 +65,7 @@ def _batches(dataset: Any, source: Source, seed: int, numbered: tuple[int, list[
     numbers = source.selection.at(checked_indexes(indexes, len(source.selection)))
     key = derive_key(Use.WORKERS, seed, place)
     columns = read_records(source, numbers, random_bits(key, np.arange(len(numbers))), key)
-    contents = collate_batches(columns, list(itertools.starmap(slice, itertools.pairwise(edges))), source.rules)
+    contents = collate_batches(columns, slices_between(edges), source.rules)
     return [Batch(content, len(own), 0, 0) for content, own in zip(contents, group, strict=True)]
 
 
@@ -76,9 +75,8 @@ class SampledPass:
         indexes = _index_batches(loader.batch_sampler)
         seed = _drawn_seed(loader.generator)  # as torch draws its workers' seed, so that later draws are as ever
         work = functools.partial(_batches, loader.dataset, source, seed)
-        batches = itertools.chain.from_iterable(
-            ordered_map(work, enumerate(_groups(indexes, source)), default_threads())
-        )
+        by_group = ordered_map(work, enumerate(_groups(indexes, source)), default_threads())
+        batches = itertools.chain.from_iterable(by_group)
         self._batches = Delivery(None, loader.pin_memory and torch.cuda.is_available(), Clock()).one_ahead(batches)
 
     def __iter__(self) -> Iterator[Any]:

@@ -119,7 +119,7 @@ class PassMeter:
         return f"give this rank more cores and raise {more}, read fewer features, or store smaller images."
 
     def _fetch_advice(self) -> str:
-        if any(source.records.remote for source in self._sources):
+        if any(source.records.shards.remote for source in self._sources):
             return "the network. Raise shuffle_window, or turn on the disk cache with TORCHREC_IO_DATA_CACHE_BYTES."
         if not all(source.order.block_records for source in self._sources):
             return 'random reads. Pass order="block" to the stream, which reads long ranges.'

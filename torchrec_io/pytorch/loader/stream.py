@@ -25,7 +25,7 @@ from ..adapters.stock_loader import holds_no_other_dataset, innermost
 from ..batches.collation import Collating, samples_for, takes_rows
 from ..transforms.processing import Processing
 from .batching import BatchMaker, assemble
-from .position import Progress
+from .position import PassProgress
 from .stream_core import StreamCore, all_cores
 from .worker_link import worker_and_count
 
@@ -103,7 +103,7 @@ class Stream(Collating, IterableDataset[Any]):
         else:
             self._core.move_to(own.cursor)
         # What a transform of the whole sample returns may be torch's to collate.
-        rebuilt = any(source.transform and source.transform.may_change(()) for source in self._core.plan.sources)
+        rebuilt = any(source.may_change(()) for source in self._core.plan.sources)
         started = self._core.start_pass() if get_worker_info() else None  # so that all workers count alike
         return self._iterate(own, started, as_rows=not rebuilt and takes_rows(collate_fn_of_caller()))
 
@@ -156,7 +156,7 @@ class Stream(Collating, IterableDataset[Any]):
         return self._core.ranks.placement()._asdict() | numbers | {"batch_size": batch_size}
 
     def _iterate(
-        self, own: _WorkerProgress, started: tuple[Progress, Placement] | None, as_rows: bool
+        self, own: _WorkerProgress, started: tuple[PassProgress, Placement] | None, as_rows: bool
     ) -> Iterator[Any]:
         core, clock = self._core, Clock()
         progress, placement = started or core.start_pass()

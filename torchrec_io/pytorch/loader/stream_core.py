@@ -20,7 +20,7 @@ from ..adapters.job import current_job
 from ..adapters.ranks import RankFinder
 from ..transforms.processing import Processing
 from .agreement import Agreement
-from .position import Position, Progress
+from .position import PassProgress, Position
 from .worker_link import WorkerLink
 
 log = logging.getLogger("torchrec_io")
@@ -54,9 +54,8 @@ class StreamCore:
     @property
     def plan(self) -> Plan:
         """The same object, unless a transform has changed."""
-        sources = tuple(
-            own.applied_to(source) for own, source in zip(self.processings, self._plan.sources, strict=True)
-        )
+        pairs = zip(self.processings, self._plan.sources, strict=True)
+        sources = tuple(own.applied_to(source) for own, source in pairs)
         if sources != self._plan.sources:
             self._plan = self._plan.with_sources(sources)
         return self._plan
@@ -74,7 +73,7 @@ class StreamCore:
         self._position.move_to(cursor)
         self.link.announce(cursor.epoch)
 
-    def start_pass(self, multiple: int = 1) -> tuple[Progress, Placement]:
+    def start_pass(self, multiple: int = 1) -> tuple[PassProgress, Placement]:
         placement, worker = self.ranks.placement(), get_worker_info()
         if placement.world_size > 1 and self.ranks.is_sharded_again():
             raise RecordError(

@@ -78,13 +78,8 @@ class Albumentations:
             others = {
                 f"{kind}{at}": kind for kind, count in (("image", images), ("mask", masks)) for at in range(count)
             }
-            self._for_targets[key] = library.Compose(
-                self.compose.transforms,
-                boxes if has_boxes else None,
-                points if has_points else None,
-                others,
-                self.compose.p,
-            )
+            targets = boxes if has_boxes else None, points if has_points else None, others
+            self._for_targets[key] = library.Compose(self.compose.transforms, *targets, self.compose.p)
         return self._for_targets[key]
 
     def _labels(self, target: str, values: Values, count: int) -> list[FeaturePath]:
@@ -93,11 +88,8 @@ class Albumentations:
         if named:
             return [path for path in values if path[-1] in named or "/".join(path) in named]
         lists = (path for path, value in values.items() if getattr(value, "shape", ())[:1] == (count,))
-        return [
-            path
-            for path in lists
-            if target == "bboxes" and "label" in path[-1].lower() and not is_tv_tensor(values[path])
-        ]
+        labels = [path for path in lists if "label" in path[-1].lower() and not is_tv_tensor(values[path])]
+        return labels if target == "bboxes" else []
 
     def __call__(self, sample: Any) -> Any:
         from torchvision import tv_tensors

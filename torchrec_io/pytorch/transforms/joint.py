@@ -120,9 +120,8 @@ def followers_of(
         if transformed[:1] != [image] or is_moved_by_its_own:
             continue
         takes_annotations = not any(map(_TAKES_NO_ANNOTATIONS.search, _step_names(function)))
-        if path in functions or not (
-            (is_v2_throughout(function) and takes_annotations) or isinstance(function, Albumentations)
-        ):
+        can_follow = (is_v2_throughout(function) and takes_annotations) or isinstance(function, Albumentations)
+        if path in functions or not can_follow:
             raise ValueError(
                 f"{moves[0]} moves the pixels of {'/'.join(image)!r}, and {'/'.join(path)!r} cannot follow this "
                 "transform. Leave that out of features=, or give one transform for the whole sample, with no dict and "

@@ -152,11 +152,8 @@ class Processing:
     def _divide(self) -> Division:
         all_specs = {**self.found_specs, ("valid",): Valid()} if self.adds_valid else self.found_specs
         as_tuple = _tuple_paths(self.as_tuple, self.features, all_specs)
-        specs = {
-            path: spec
-            for path, spec in all_specs.items()
-            if not as_tuple or any(path[: len(wanted)] == wanted for wanted in as_tuple)
-        }
+        wanted = as_tuple or [()]
+        specs = {path: spec for path, spec in all_specs.items() if any(path[: len(own)] == own for own in wanted)}
         place_name, first = self.place[0] if self.place else "", "/".join(as_tuple[0]) if as_tuple else None
         earlier, own = ({first: one} if first and callable(one) else one for one in self.transforms)
         steps = _Steps(specs, all_specs, self.adds_valid, _payload_parsers(self.features))
@@ -208,10 +205,7 @@ class _Steps:
         """Returns what is left to call."""
         earlier = [*self.plans, *(call.path for call in self.calls if call.seed_name != _PLACE)]
         followers = fusion.plan and fusion.plan.followers
-        moved = [
-            path,
-            *((*followers.masks, *followers.points, *followers.by_box, followers.boxes or path) if followers else ()),
-        ]
+        moved = [path, *(followers.paths if followers else ())]
         if fusion.plan and any(one[: len(own)] == own for one in moved for own in earlier):
             fusion = Fusion(None, function, "in Python, because it follows another transform")
         plan, rest, self.accounts[title] = fusion

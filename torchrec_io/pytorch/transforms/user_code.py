@@ -16,11 +16,11 @@ from ..._util.arrays import Array
 from ..._util.trees import map_leaves
 from ...errors import CorruptRecordError, FeatureError, printable
 from ...features.columns import Column, Columns, Encoded, FeaturePath, Final, Objects
-from ...features.decoders import Damage
+from ...features.decoders import BadValues
 from ...features.schema import Schema
 from ...order.permutation import Use, derive_key, random_bits
+from ...records.damage import DAMAGE_ADVICE
 from ...records.protocol import Records
-from ...records.shard_set import DAMAGE_ADVICE
 from ..batches.samples import to_torch
 from .fusion.splitting import Function
 from .randomness import generators_preserved, seed_generators
@@ -131,9 +131,9 @@ class UserCode:
             )
         self.uneven.add(path)
 
-    def decode(self, columns: Columns, numbers: Array, seeds: Array) -> tuple[Columns, Damage]:
+    def decode(self, columns: Columns, numbers: Array, seeds: Array) -> tuple[Columns, BadValues]:
         """Calls the functions of `Decoded` features, on the values that still wait for that."""
-        damage: Damage = {}
+        damage: BadValues = {}
 
         def decoded(row: int, path: FeaturePath, value: Encoded | Final) -> Final:
             if isinstance(value, Final):

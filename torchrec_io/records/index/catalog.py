@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..._util.checks import check_choice
 from ..._util.progress import Progress
 from ..._util.threads import usable_cores
-from ...errors import RecordError
+from ...errors import CorruptRecordError, RecordError
 from ...formats import array_record
-from ...formats.container import Damage, Layout, Scan, ScanStoppedError
+from ...formats.container import Layout, Scan, ScanStoppedError
 from ...formats.registry import CONTAINERS, format_names, identify
 from ...storage.cache import (
-    atomic_write,
     cache_folder,
     exclusive,
     mode_like,
@@ -27,6 +27,7 @@ from ...storage.cache import (
     outlives_cache_deletion,
     remove_older_than,
     writable_folder,
+    write_like,
 )
 from ...storage.files import (
     ByteSource,
@@ -35,12 +36,12 @@ from ...storage.files import (
     Refetching,
     Store,
     content_sample,
-    find_file,
     is_url,
     public_url,
-    read,
+    read_optional,
 )
 from ...storage.stores import store_for
+from ..damage import damage_error
 from .array_file import BadIndexError, parse_array_file, read_array_file
 from .shard_index import ShardFacts, ShardIndex, write_index
 from .sharing import Task, do_together
@@ -48,13 +49,6 @@ from .text_index import compare_with_text_index, layout_with_text_index
 from .versions import came_with_a_copy, is_of_this_version, place_of, refuse_if_shrunk, stamp_of, stamps_for
 
 _MOST_THREADS = 16
-
-
-class DamagedShardError(Exception):
-    """Under `refuses_damage`, from a scan that stopped early."""
-
-    def __init__(self, file: FileInfo, damage: Damage, *, decompressed: bool) -> None:
-        self.file, self.damage, self.decompressed = file, damage, decompressed
 
 
 def beside(path: str, suffix: str = "rioidx") -> str:
@@ -82,10 +76,8 @@ class Catalog:
         return cls(cache_folder(index_dir), storage_options, *stated)
 
     def __post_init__(self) -> None:
-        if self.format not in ("auto", *format_names()):
-            raise ValueError(f"format must be one of {['auto', *format_names()]}; got {self.format!r}.")
-        if self.compression not in (choices := ["auto", None, "gzip", "zlib", "snappy", "zstd", "brotli"]):
-            raise ValueError(f"compression must be one of {choices}; got {self.compression!r}.")
+        check_choice("format", self.format, ["auto", *format_names()])
+        check_choice("compression", self.compression, ["auto", None, "gzip", "zlib", "snappy", "zstd", "brotli"])
 
     def store(self, file: FileInfo) -> Store:
         return store_for(file.path, self.storage_options)
@@ -118,7 +110,7 @@ class Catalog:
             return False
         try:
             return self._index_of_exactly(now).facts.digest == facts.digest
-        except (RecordError, DamagedShardError):
+        except RecordError:
             return False
 
     @outlives_cache_deletion
@@ -156,8 +148,8 @@ class Catalog:
         if not layout.compression:
             compare_with_text_index(self.store(file), file, CONTAINERS["tfrecord"], self.folder, layout)
 
-    def packed_index(self, file: FileInfo) -> bytes:
-        return next(filter(Path.exists, reversed(self.index_paths(file)))).read_bytes()
+    def index_file(self, file: FileInfo) -> Path:
+        return next(filter(Path.exists, reversed(self.index_paths(file))))
 
     def receive_index(self, file: FileInfo, content: bytes) -> ShardIndex | None:
         if not self.has_met(file):  # an earlier index may show that the shard was cut
@@ -165,8 +157,8 @@ class Catalog:
         return self.cached(file)
 
     def write_cached(self, file: FileInfo, path: Path, content: bytes) -> None:
-        with naming_a_full_cache(path), atomic_write(path, mode_like([file.path], path.parent)) as out:
-            out.write(content)
+        with naming_a_full_cache(path):
+            write_like(file, path, content)
 
     def save(self, file: FileInfo, format: str, layout: Layout, sample: str, *, shares: bool = True) -> ShardIndex:
         path, earlier = self.index_paths(file)[-1], next((index.facts for _, index in self._own_indexes(file)), None)
@@ -197,12 +189,8 @@ class Catalog:
         for path, copy in self._copies(file):
             facts, earlier[path] = copy.facts, copy
             fits = is_of_this_version(facts, file) if has_changed else came_with_a_copy(facts, file)
-            if (
-                fits
-                and not (rebuild or facts.damage)
-                and facts.is_told_by_sample
-                and facts.sample == self._sample(file)
-            ):
+            is_usable = fits and facts.is_told_by_sample and not (rebuild or facts.damage)
+            if is_usable and facts.sample == self._sample(file):
                 with contextlib.suppress(BadIndexError):
                     return self.save(file, facts.format, copy.layout(), facts.sample, shares=False)
         return None
@@ -238,8 +226,8 @@ class Catalog:
             layout, format = self._scan(file, source, advance, adopts)
             if not (first_damage := layout.damage):
                 return layout, format
-        except DamagedShardError as error:
-            first_damage = [error.damage]
+        except CorruptRecordError:
+            pass
         except RecordError:
             if not source.remote:  # else a bad transfer may have made it look like another kind of file
                 raise
@@ -266,7 +254,7 @@ class Catalog:
             container = CONTAINERS[format]
             return layout_with_text_index(self.store(file), file, source, container, self.folder, run, adopts), format
         except ScanStoppedError as stopped:
-            raise DamagedShardError(file, stopped.damage, decompressed=bool(compression)) from None
+            raise damage_error(file, stopped.damage, decompressed=bool(compression)) from None
 
     def _own_indexes(self, file: FileInfo) -> Iterator[tuple[str, ShardIndex]]:
         for path in reversed(self.index_paths(file)):
@@ -298,10 +286,9 @@ class Catalog:
         paths = [f"{self.shared}/{cached.name}"] if self.shared else []
         paths += [beside(file.path, cached.name.partition(".")[2])] if public_url(file.path) == file.path else []
         for path in paths:
-            store = store_for(path, self.storage_options)
             with contextlib.suppress(PermissionError):
-                if found := find_file(store, path):
-                    yield path, bytes(read(store.open(found)))
+                if content := read_optional(store_for(path, self.storage_options), path):
+                    yield path, bytes(content)
 
     def share(self, file: FileInfo, cached: Path) -> None:
         try:
@@ -313,15 +300,14 @@ class Catalog:
 
     def publish_beside(self, file: FileInfo) -> None:
         """The shard's index, and the tables that were made of it."""
-        index = next(filter(Path.exists, reversed(self.index_paths(file))))
+        index = self.index_file(file)
         for cached in (index, *index.parent.glob(f"{place_of(file)}.*.riofeature")):
             self.publish(file, cached, beside(file.path, cached.name.partition(".")[2]))
 
     def publish(self, file: FileInfo, cached: Path, path: str) -> None:
         if is_url(path):
             return store_for(path, self.storage_options).create(path, cached.read_bytes())
-        with atomic_write(Path(path), mode_like([file.path], Path(path).parent)) as out:
-            out.write(cached.read_bytes())
+        write_like(file, Path(path), cached.read_bytes())
 
 
 class _Indexing(Task[ShardFacts]):
@@ -344,7 +330,7 @@ class _Indexing(Task[ShardFacts]):
         return index.facts if index else None
 
     def pack(self, result: ShardFacts) -> list[bytes]:
-        return [self._catalog.packed_index(self._file)]
+        return [self._catalog.index_file(self._file).read_bytes()]
 
     def unpack(self, contents: list[bytes]) -> ShardFacts | None:
         return self._facts_of(self._catalog.receive_index(self._file, contents[0]))

@@ -57,6 +57,11 @@ class ShardFacts(NamedTuple):
         return (self.format, self.compression) == ("tfrecord", "snappy")
 
     @property
+    def is_compressed_stream(self) -> bool:
+        """Its damage is placed in the decompressed bytes. That of a chunk is placed in the file."""
+        return self.packed and self.format == "tfrecord"
+
+    @property
     def is_told_by_sample(self) -> bool:
         """An ArrayRecord file ends in padding, so a few more records may change neither its size nor its sample."""
         return not self.in_chunks
@@ -136,11 +141,9 @@ class ShardIndex:
             raise BadIndexError
         table = values.reshape(-1, len(Piece._fields))
         start, stop, stored_start, stored_stop, codec, used_bits, history_start, history_stop = table.T
-        in_range = (
-            (table >= 0).all(axis=1) & (codec <= max(Codec)) & (used_bits < 8) & (stop <= self.facts.stream_bytes)
-        )
+        in_range = (table >= 0).all(axis=1) & (codec <= max(Codec)) & (used_bits < 8)
         ordered = (start < stop) & (stored_start <= stored_stop) & (history_start <= history_stop)
-        within = (stored_stop <= self.facts.size) & (history_stop <= len(histories))
+        within = (stop <= self.facts.stream_bytes) & (stored_stop <= self.facts.size) & (history_stop <= len(histories))
         joined = (start == np.append(0, stop)[:-1]) & (np.diff(stored_start, prepend=0) >= 0)
         if not (in_range & ordered & within & joined).all():
             raise BadIndexError

@@ -40,21 +40,21 @@ class Task(Protocol[Result]):
     def unpack(self, contents: list[bytes]) -> Result | None: ...
 
 
-class Job(NamedTuple):
+class RankGroup(NamedTuple):
     store: Any  # with the methods of torch.distributed's. They raise RuntimeError once it is gone.
     rank: int
     world_size: int
 
 
-_job_finders: list[Callable[[], Job | None]] = []
+_job_finders: list[Callable[[], RankGroup | None]] = []
 find_jobs_with = _job_finders.append
 
 
-def _current_job() -> Job | None:
+def _current_job() -> RankGroup | None:
     return next(filter(None, (find() for find in _job_finders)), None)
 
 
-def _peek(job: Job, key: str) -> bytes:
+def _peek(job: RankGroup, key: str) -> bytes:
     """Empty if it is not set, where `get` would block."""
     return job.store.compare_set(key, "", "")
 
@@ -63,7 +63,7 @@ def _pieces(key: str, sizes: Sequence[int]) -> list[list[str]]:
     return [[f"{key}/{at}/{start}" for start in range(0, size, _PIECE_BYTES)] for at, size in enumerate(sizes)]
 
 
-def _delete(job: Job, key: str) -> None:
+def _delete(job: RankGroup, key: str) -> None:
     if (status := _peek(job, key)).startswith(b"[") and job.store.delete_key(key):
         sizes = json.loads(status)
         job.store.add("posted", -sum(sizes))
@@ -82,7 +82,7 @@ def _delete_all(keys: Sequence[str]) -> None:
 class _Board:
     """A task's key holds nothing, the rank that has claimed it, or the sizes of its posted result."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RankGroup) -> None:
         self._job, self._store, self._own_claim = job, job.store, str(job.rank)
         self._heard: dict[bytes, tuple[int, float]] = {}  # each rank's last heartbeat, and when it was first seen
         self.posts: deque[str] = deque()

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ import numpy as np
 
 from ..._util.arrays import Array, groups_of, offsets_of
 from ...formats import chunked
-from ...storage.cache import exclusive, mode_like, outlives_cache_deletion, remove_older_than
+from ...storage.cache import exclusive, mode_like, note_use, outlives_cache_deletion, remove_older_than
 from ...storage.files import FileInfo
 from .array_file import BadIndexError, CheckedArray, read_array_file, write_array_file
 from .catalog import Catalog
@@ -88,8 +87,7 @@ def _cached(paths: list[Path], files: Sequence[FileInfo]) -> Table | None:
     for path in paths:
         with contextlib.suppress(BadIndexError):
             table = Table(path, files)
-            with contextlib.suppress(OSError):
-                os.utime(path)
+            note_use(path)
             return table
     return None
 

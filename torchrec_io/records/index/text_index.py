@@ -21,7 +21,8 @@ _ALWAYS_SCANNED_BYTES = 64 << 20  # a scan is the better check, and below this i
 _SPOT_CHECKS = 8
 
 
-def _find(store: Store, file: FileInfo, container: Container, folder: Path) -> tuple[Store, FileInfo] | None:
+def _find(store: Store, file: FileInfo, container: Container, folder: Path) -> tuple[str, Array | None] | None:
+    """Its name, and what it lists."""
     suffixes = {mxnet.NAME: [".idx"], tfrecord.NAME: [".idx", ".tfindex", ".index"]}.get(container.NAME, [])
     path = public_url(file.path)
     stem, extension = os.path.splitext(path)
@@ -30,7 +31,10 @@ def _find(store: Store, file: FileInfo, container: Container, folder: Path) -> t
     places: list[tuple[Store, str]] = [(store, name) for name in names if path == file.path]
     places += [(LocalStore(), str(folder / os.path.basename(name))) for name in names]
     found = list(ordered_map(lambda place: find_file(*place), places, len(places) if is_url(path) else 1))
-    return next(((place, own) for (place, _), own in zip(places, found, strict=True) if own), None)
+    for (place, _), own in zip(places, found, strict=True):
+        if own:
+            return own.name, _listed_offsets(read(place.open(own)), container, file.size)
+    return None
 
 
 def _listed_offsets(text: bytearray, container: Container, size: int) -> Array | None:
@@ -50,13 +54,8 @@ def _listed_offsets(text: bytearray, container: Container, size: int) -> Array |
 
 def _passes_spot_checks(source: ByteSource, container: Container, offsets: Array) -> bool:
     sizes = np.diff(offsets)
-    if (
-        not len(sizes)
-        or offsets[0]
-        or offsets[-1] != source.size
-        or sizes.min() < 8
-        or sizes.max() > RECORD_BYTES.value
-    ):
+    spans_the_file = len(sizes) and not offsets[0] and offsets[-1] == source.size
+    if not (spans_the_file and 8 <= sizes.min() <= sizes.max() <= RECORD_BYTES.value):
         return False
     # The largest record is the likeliest to be two, of which the index lists one.
     for record in {*np.linspace(0, len(sizes) - 1, _SPOT_CHECKS).astype(int).tolist(), int(sizes.argmax())}:
@@ -84,9 +83,7 @@ def _compare(source: FileInfo, container: Container, name: str, listed: Array | 
 
 def compare_with_text_index(store: Store, file: FileInfo, container: Container, folder: Path, layout: Layout) -> None:
     if found := _find(store, file, container, folder):
-        _compare(
-            file, container, found[1].name, _listed_offsets(read(found[0].open(found[1])), container, file.size), layout
-        )
+        _compare(file, container, *found, layout)
 
 
 def layout_with_text_index(
@@ -95,13 +92,13 @@ def layout_with_text_index(
     """The layout of an uncompressed shard: from a text index if there is an intact one, else from a scan."""
     if not (found := _find(store, file, container, folder)):
         return container.scan(source, None, run)
-    listed = _listed_offsets(read(found[0].open(found[1])), container, file.size)
+    name, listed = found
     worth_trusting = adopts and (source.remote or file.size > _ALWAYS_SCANNED_BYTES)
     if listed is not None and worth_trusting and _passes_spot_checks(source, container, listed):
         run.advance(file.size)
         return container.adopt(source, listed) or container.scan(source, None, run)
     layout = container.scan(source, None, run)
-    _compare(file, container, found[1].name, listed, layout)
+    _compare(file, container, name, listed, layout)
     return layout
 
 

@@ -31,10 +31,8 @@ class AzureClient(FsspecClient):
         if path.endswith("/") or not self._fs.split_path(path)[1]:
             return None
         found = self._run(self._blob(path).get_blob_properties, **_limits())
-        is_folder = any(
-            name.lower() in ("hdi_isfolder", "is_directory") and value == "true"
-            for name, value in found.metadata.items()
-        )
+        marks = {name.lower() for name, value in found.metadata.items() if value == "true"}
+        is_folder = marks & {"hdi_isfolder", "is_directory"}
         return None if is_folder else FileInfo(path, found.size, found.etag.strip('"'))
 
     async def _download(self, blob: Any, file: FileInfo, offset: int, size: int) -> bytes:

@@ -92,11 +92,8 @@ class PageCache:
 
     def _make_room(self, most_bytes: int) -> int:
         """Remove the pages that were used longest ago. Returns the bytes that remain."""
-        pages = [
-            (entry.stat(), entry.path)
-            for entry in os.scandir(self._folder)
-            if entry.name.endswith((".page", ".partial"))
-        ]
+        entries = (entry for entry in os.scandir(self._folder) if entry.name.endswith((".page", ".partial")))
+        pages = [(entry.stat(), entry.path) for entry in entries]
         used = sum(found.st_size for found, _ in pages)
         for found, path in sorted(pages, key=lambda page: page[0].st_mtime_ns):
             if used <= most_bytes:

@@ -71,9 +71,8 @@ def _status(error: Exception) -> tuple[int | None, str]:
             break
         if isinstance(response := getattr(cause, "response", None), Mapping):
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code", "")
-        if tunnel := re.match(
-            r"Tunnel connection failed: (\d+)", str(cause)
-        ):  # http.client's words for a proxy's status
+        # http.client's words for a proxy's status.
+        if tunnel := re.match(r"Tunnel connection failed: (\d+)", str(cause)):
             return int(tunnel[1]), ""
         for status in (getattr(holder, name, None) for holder in (cause, response) for name in _STATUS_NAMES):
             if isinstance(status, int) and 200 < status < 600:

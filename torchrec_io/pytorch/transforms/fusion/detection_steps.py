@@ -23,13 +23,12 @@ def _shortest_size(step: Any, subject: Subject) -> Operation:
 
 def _scale_jitter(step: Any, subject: Subject) -> Operation:
     width, height = size_pair(step.target_size)  # as torchvision reads it, whatever its manual says
-    return ops.Scale(
-        ScaleRule.WITHIN_FRAME, Between(*bounds(step.scale_range)), (height, width), antialiased(step, subject)
-    )
+    amount = Between(*bounds(step.scale_range))
+    return ops.Scale(ScaleRule.WITHIN_FRAME, amount, (height, width), antialiased(step, subject))
 
 
 def _zoom_out(step: Any, subject: Subject) -> Operation:
-    return sometimes(step.p, ops.ZoomOut(Between(*bounds(step.side_range)), border_of(step, subject)))
+    return sometimes(step.p, ops.ZoomOut(Between(*bounds(step.side_range)), ops.Pad(border=border_of(step, subject))))
 
 
 def _iou_crop(step: Any, subject: Subject) -> Operation:

@@ -23,10 +23,9 @@ def _leaves_points_unclamped() -> bool:
     from torchvision import tv_tensors
     from torchvision.transforms.v2.functional import crop
 
-    return (
-        hasattr(tv_tensors, "KeyPoints")
-        and crop(tv_tensors.KeyPoints([[5.0, 5]], canvas_size=(9, 9)), 0, 0, 2, 2).max() == 5
-    )
+    if not hasattr(tv_tensors, "KeyPoints"):
+        return False
+    return crop(tv_tensors.KeyPoints([[5.0, 5]], canvas_size=(9, 9)), 0, 0, 2, 2).max() == 5
 
 
 def followers_among(features: Mapping[FeaturePath, Any]) -> Followers | None:
@@ -36,18 +35,15 @@ def followers_among(features: Mapping[FeaturePath, Any]) -> Followers | None:
         return tuple(path for path, spec in features.items() if spec.annotates in kinds)
 
     annotated = [features[path] for path in paths("mask", "boxes", "fractions", "points")]
-    are_simple = (
-        isinstance(spec, specs.Spec) or (spec.annotates == "mask" and not spec.leaf.depth) for spec in annotated
-    )
+    decoders = (spec for spec in annotated if not isinstance(spec, specs.Spec))
+    are_simple = (decoder.annotates == "mask" and not decoder.leaf.depth for decoder in decoders)
     require(all(are_simple), "its masks or boxes are nested in a sequence")
     require(len(boxes := paths("boxes", "fractions")) < 2, "the sample has several sets of boxes")
     require(all(features[path].sizes == (None, 4) for path in paths("fractions")), "its boxes are no list")
     require(not paths("points") or _leaves_points_unclamped(), "key points need a later torchvision for that")
-    return (
-        Followers(paths("mask"), paths("points"), next(iter(boxes), None), bool(paths("fractions")))
-        if annotated
-        else None
-    )
+    if not annotated:
+        return None
+    return Followers(paths("mask"), paths("points"), next(iter(boxes), None), bool(paths("fractions")))
 
 
 def _border_of(operation: ops.Operation) -> ops.Border:

@@ -90,10 +90,8 @@ def warp_sampling(step: Any, subject: Subject) -> tuple[Interpolation, bool, Fil
 def border_of(step: Any, subject: Subject) -> Border:
     by_type = {getattr(kind, "__name__", kind): fill for kind, fill in getattr(step, "_fill", {}).items()}
     mask_fill = by_type.get("Mask", by_type.get("others")) or 0
-    mode, fill = (
-        PadMode[getattr(step, "padding_mode", "constant").upper()],
-        byte_fill(given_fill(step, subject), subject),
-    )
+    mode = PadMode[getattr(step, "padding_mode", "constant").upper()]
+    fill = byte_fill(given_fill(step, subject), subject)
     return Border(mode, fill, int(mask_fill) if mask_fill in range(256) else None)
 
 

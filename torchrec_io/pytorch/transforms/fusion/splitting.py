@@ -200,8 +200,7 @@ def split_sample(features: Mapping[FeaturePath, Any], transform: Function) -> tu
     try:
         start, followers = _start_of(features[path], steps), followers_among(features)
         subject = start.subject._replace(has_boxes=bool(followers and followers.boxes))
-        return path, _split_at(
-            _take_in(_Fused(subject, followers=followers, features=features), steps, check), transform
-        )
+        intake = _take_in(_Fused(subject, followers=followers, features=features), steps, check)
+        return path, _split_at(intake, transform)
     except NotFusedError as error:
         return (), _unfused(transform, error)

@@ -46,6 +46,10 @@ def _keep_ratio(step: Any, subject: Subject) -> Operation:
     return any_of([ops.Fit(frame, longest, resize_interpolation(given)) for given in each_of(step.interpolation)])
 
 
+def _centre_crop_or_pad(step: Any, subject: Subject) -> Operation:
+    return ops.CenterCrop(size_pair(step.size), ops.Pad(border=options.border_of(step, subject)))
+
+
 def _own_name(function: Any) -> str:
     function = function.func if isinstance(function, functools.partial) else function
     require(getattr(function, "__module__", None) == "timm.data.auto_augment", "a function of its was replaced")
@@ -145,7 +149,7 @@ def _erasing(step: Any, subject: Subject) -> Operation:
 TIMM_STEPS: dict[str, Translator] = {
     "RandomResizedCropAndInterpolation": _resized_crop,
     "ResizeKeepRatio": _keep_ratio,
-    "CenterCropOrPad": lambda step, subject: ops.CenterCrop(size_pair(step.size), options.border_of(step, subject)),
+    "CenterCropOrPad": _centre_crop_or_pad,
     "AugmentOp": _augment_op,
     "RandAugment": _rand_augment,
     "AutoAugment": _auto_augment,
