@@ -284,3 +284,9 @@ def test_a_long_cell_converts_and_leaves_the_csv_module_as_it_was(tmp_path):
     before = csv.field_size_limit()
     assert convert_text(tmp_path, "a\n" + "x" * (before + 1)) == [{"a": [b"x" * (before + 1)]}]
     assert csv.field_size_limit() == before
+
+
+def test_names_for_samples_that_have_their_own_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="names= is for tuples"):
+        rio.convert_samples([{"a": 1}], tmp_path / "out", names=["b"])
+    assert not list(tmp_path.glob("out*"))

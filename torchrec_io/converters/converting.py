@@ -94,6 +94,8 @@ def convert_samples(
                         "Pass as many names=, such as ['image', 'label']."
                     )
                 sample = dict(zip(fields, sample, strict=True))
+            elif names and not number:
+                raise ValueError(f"names= is for tuples, and these samples are {type(sample).__name__}s. Leave it out.")
             writer.write(shapes.kept(sample, number) if isinstance(sample, Mapping) else sample)
             progress.advance(1)
     return writer.paths
