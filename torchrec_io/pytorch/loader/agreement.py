@@ -12,8 +12,8 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ...errors import RecordError
+from ..adapters.group import current_job
 from ..adapters.internals import collectives_so_far
-from ..adapters.job import current_job
 
 _KEPT_PASSES, _PATIENCE_SECONDS, _POLL_SECONDS = 32, 5.0, 0.05
 _ADVICE = {

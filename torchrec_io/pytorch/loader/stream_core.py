@@ -16,7 +16,7 @@ from ...order.shares import Placement
 from ...order.state import Cursor
 from ...pipeline.decode import Loss
 from ...pipeline.plan import Plan
-from ..adapters.job import current_job
+from ..adapters.group import current_job
 from ..adapters.ranks import RankFinder
 from ..transforms.processing import Processing
 from .agreement import Agreement
