@@ -59,8 +59,8 @@ class Episodes:
         reads = StepReads(self.shards, self.tables, [clip for clip, _ in self.inputs], places.records, places, False)
         steps = read_all(reads, self.shards.remote)
         try:
-            for problem in steps.damage.values():
-                raise CorruptRecordError(problem)
+            if steps.damage:
+                raise CorruptRecordError(next(iter(steps.damage.values())))
             return [
                 decode_column(SpecSchema({clip.path: spec}, {}), steps.parts.take(steps.edges[:-1] + at), self.shards)
                 for at, (clip, spec) in enumerate(self.inputs, 1)

@@ -75,10 +75,8 @@ class RowRecords(DerivedRecords):
         super().__init__(shards, selection, seed, skips_damage)
         self._format, self._tables, self._too_long = format, tables, too_long
         self._number_samples()
-        is_cut = (
-            self._has_long_documents and not format.tokenise and all(map(TokenPieces.can_cut, format.specs.values()))
-        )
-        self._pieces = TokenPieces(shards, format.specs, selection) if is_cut else None
+        can_cut = not format.tokenise and all(map(TokenPieces.can_cut, format.specs.values()))
+        self._pieces = TokenPieces(shards, format.specs, selection) if can_cut and self._has_long_documents else None
 
     def _number_samples(self) -> None:
         width = self._format.width

@@ -12,7 +12,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ...errors import RecordError
-from ..adapters.group import current_job
+from ..adapters.group import current_group
 from ..adapters.internals import collectives_so_far
 
 _KEPT_PASSES, _PATIENCE_SECONDS, _POLL_SECONDS = 32, 5.0, 0.05
@@ -39,19 +39,19 @@ class Agreement:
     """Of one pass. `state` is where it starts."""
 
     def __init__(self, stream: int | None, state: dict[str, Any]) -> None:
-        job = current_job()
-        assert job
-        self._rank, self._other = job.rank, int(not job.rank)
+        group = current_group()
+        assert group
+        self._rank, self._other = group.rank, int(not group.rank)
         names = ("records", "data", "seed", "shuffle", "order", "window_records", "remainder")
         settings = {name: [source[name] for source in state["sources"]] for name in names} | {"mix": state["mix"]}
         position = [state["history"], state["mix_place"]] if state["mix"] else state["history"]
         self._own = _Post(stream, settings, {"epoch": state["epoch"], "position": position}, collectives_so_far())
         _posts.append(self._own)
-        job.store.set(f"passes/{self._rank}", json.dumps(list(_posts)))
+        group.store.set(f"passes/{self._rank}", json.dumps(list(_posts)))
 
     def check(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while conflict := (job := current_job()) and self._conflict(job.store):
+        while conflict := (group := current_group()) and self._conflict(group.store):
             if time.monotonic() > deadline:
                 raise self._error(conflict)
             time.sleep(_POLL_SECONDS)  # the other rank may be about to start this very pass

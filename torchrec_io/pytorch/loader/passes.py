@@ -34,7 +34,7 @@ class PassSettings(NamedTuple):
 
 
 class Engine:
-    """The engine, running from a cursor. If it `runs_on`, the next epoch's first batches are ready when one ends."""
+    """It runs from a cursor. If it `runs_on`, the next epoch's first batches are ready when one ends."""
 
     def __init__(self, settings: PassSettings, cursor: Cursor, workers: Workers | None, runs_on: bool = False) -> None:
         plan, placement, batching, threads, *_ = self.settings = settings

@@ -279,9 +279,8 @@ class RecordLoader(DataLoader[Any]):
         core.is_read_in_batches, agreement = True, core.agreement(progress.start)
         engine = self._engine_from(settings, progress.start)
         accounts = list(dict.fromkeys(line for own in core.processings for line in own.account()))
-        meter = self._meter = PassMeter(
-            settings.plan.sources, settings.threads, settings.workers, engine.clock, accounts
-        )
+        sources = settings.plan.sources
+        meter = self._meter = PassMeter(sources, settings.threads, settings.workers, engine.clock, accounts)
         batches = engine.one_epoch()
         delivery = Delivery(self.device, self._pins(), engine.clock).one_ahead(batches)
         next_check = 0.0

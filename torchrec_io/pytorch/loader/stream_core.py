@@ -16,7 +16,7 @@ from ...order.shares import Placement
 from ...order.state import Cursor
 from ...pipeline.decode import Loss
 from ...pipeline.plan import Plan
-from ..adapters.group import current_job
+from ..adapters.group import current_group
 from ..adapters.ranks import RankFinder
 from ..transforms.processing import Processing
 from .agreement import Agreement
@@ -91,7 +91,7 @@ class StreamCore:
         return progress, placement
 
     def agreement(self, start: Cursor) -> Agreement | None:
-        placement, group = self.ranks.placement(), current_job()
+        placement, group = self.ranks.placement(), current_group()
         if not group or placement.world_size == 1 or get_worker_info():
             return None
         # Where ranks are given, other groups of them may have other data.

@@ -46,44 +46,44 @@ class RankGroup(NamedTuple):
     world_size: int
 
 
-_job_finders: list[Callable[[], RankGroup | None]] = []
-find_jobs_with = _job_finders.append
+_group_finders: list[Callable[[], RankGroup | None]] = []
+find_groups_with = _group_finders.append
 
 
-def _current_job() -> RankGroup | None:
-    return next(filter(None, (find() for find in _job_finders)), None)
+def _current_group() -> RankGroup | None:
+    return next(filter(None, (find() for find in _group_finders)), None)
 
 
-def _peek(job: RankGroup, key: str) -> bytes:
+def _peek(group: RankGroup, key: str) -> bytes:
     """Empty if it is not set, where `get` would block."""
-    return job.store.compare_set(key, "", "")
+    return group.store.compare_set(key, "", "")
 
 
 def _pieces(key: str, sizes: Sequence[int]) -> list[list[str]]:
     return [[f"{key}/{at}/{start}" for start in range(0, size, _PIECE_BYTES)] for at, size in enumerate(sizes)]
 
 
-def _delete(job: RankGroup, key: str) -> None:
-    if (status := _peek(job, key)).startswith(b"[") and job.store.delete_key(key):
+def _delete(group: RankGroup, key: str) -> None:
+    if (status := _peek(group, key)).startswith(b"[") and group.store.delete_key(key):
         sizes = json.loads(status)
-        job.store.add("posted", -sum(sizes))
+        group.store.add("posted", -sum(sizes))
         for name in (f"{key}/taken", *(name for names in _pieces(key, sizes) for name in names)):
-            job.store.delete_key(name)
+            group.store.delete_key(name)
     elif not status:
-        job.store.delete_key(key)
+        group.store.delete_key(key)
 
 
 def _delete_all(keys: Sequence[str]) -> None:
     with contextlib.suppress(RuntimeError):
-        for key in keys if (job := _current_job()) else ():
-            _delete(job, key)  # type: ignore[arg-type]
+        for key in keys if (group := _current_group()) else ():
+            _delete(group, key)  # type: ignore[arg-type]
 
 
 class _Board:
     """A task's key holds nothing, the rank that has claimed it, or the sizes of its posted result."""
 
-    def __init__(self, job: RankGroup) -> None:
-        self._job, self._store, self._own_claim = job, job.store, str(job.rank)
+    def __init__(self, group: RankGroup) -> None:
+        self._group, self._store, self._own_claim = group, group.store, str(group.rank)
         self._heard: dict[bytes, tuple[int, float]] = {}  # each rank's last heartbeat, and when it was first seen
         self.posts: deque[str] = deque()
 
@@ -107,7 +107,7 @@ class _Board:
         """A rank that is this far behind does these tasks again."""
         with contextlib.suppress(RuntimeError):
             while len(self.posts) > kept and self._store.add("posted", 0) > _MOST_POSTED_BYTES:
-                _delete(self._job, self.posts.popleft())
+                _delete(self._group, self.posts.popleft())
 
     def result_of(self, task: Task[Result]) -> Result | None:
         """None where this rank must do it unaided."""
@@ -155,10 +155,10 @@ class _Board:
 
     def _receive(self, task: Task[Result], key: str, sizes: list[int]) -> Result | None:
         if (result := task.find()) is None:  # else its maker has the same cache folder
-            contents = [b"".join(_peek(self._job, name) for name in names) for names in _pieces(key, sizes)]
+            contents = [b"".join(_peek(self._group, name) for name in names) for names in _pieces(key, sizes)]
             result = task.unpack(contents) if list(map(len, contents)) == sizes else None
-        if self._store.add(f"{key}/taken", 1) >= self._job.world_size - 1:
-            _delete(self._job, key)
+        if self._store.add(f"{key}/taken", 1) >= self._group.world_size - 1:
+            _delete(self._group, key)
         return result
 
 
@@ -171,14 +171,14 @@ def do_together(tasks: Sequence[Task[Result]], threads: int, *, alone: bool = Fa
             results[place] = result
 
     everything = range(len(tasks))
-    if None in results and not alone and (job := _current_job()):
+    if None in results and not alone and (group := _current_group()):
         # In stretches that all ranks go through alike, so that few posts wait at a time.
-        board, stretch = _Board(job), job.world_size * threads
+        board, stretch = _Board(group), group.world_size * threads
         with board.attended():
             for places in (everything[start : start + stretch] for start in everything[::stretch]):
                 board.make_room(kept=2 * threads)
-                fill(places[job.rank :: job.world_size], board.result_of)
-                middle = len(places) * job.rank // job.world_size
+                fill(places[group.rank :: group.world_size], board.result_of)
+                middle = len(places) * group.rank // group.world_size
                 fill([*places[middle:], *places[:middle]], board.result_of)
     # First those that no other process of this machine is at, and then the rest.
     fill(everything, lambda task: task.make(wait=False))
