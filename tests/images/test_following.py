@@ -121,7 +121,7 @@ def test_for_the_same_draw_they_equal_torchvisions(shard, name):
         for step in STEPS[name]:
             theirs = replayed(step, theirs, drawn)
         assert not drawn
-        assert psnr(ours["image"], theirs["image"]) > 38
+        assert psnr(ours["image"], theirs["image"]) > 40
         for key in ("mask", "masks", "labels", "boxes", *POINTS):
             assert type(ours[key]) is type(theirs[key])
             assert getattr(ours[key], "canvas_size", 0) == getattr(theirs[key], "canvas_size", 0)
