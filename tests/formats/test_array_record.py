@@ -218,7 +218,7 @@ def test_no_flipped_bit_gives_a_wrong_record(needs_c, tmp_path):
         flip(path, offset)
         shards = ShardSet.open(path, allow_damage=True)
         payloads = read_payloads(shards, np.arange(shards.num_records))
-        found = payloads.take(~np.isin(payloads.numbers, list(payloads.damage))).spans.strings()
+        found = payloads.intact().spans.strings()
         assert found == records or (payloads.damage and found in (records[:2], records[2:]))
 
 

@@ -76,8 +76,7 @@ def read_all(path, **options):
     Parser([Field(Key("a"), Kind.INT64, 1)]).read_and_parse(
         [DirectRead(ShardRecords(shards), numbers, np.arange(len(numbers)))], len(numbers)
     )
-    payloads = read_payloads(shards, numbers)
-    return payloads.take(~np.isin(numbers, list(payloads.damage))).spans.strings()
+    return read_payloads(shards, numbers).intact().spans.strings()
 
 
 def goes_through_files(data):

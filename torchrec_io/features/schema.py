@@ -109,6 +109,8 @@ class SpecSchema(Schema):
         self._decoders = {path: decoder_for(specs[path], names[path], by_name, fused.get(path)) for path in specs}
         self._settings, decoders = (dict(specs), dict(fused)), self._decoders.values()
         self._parser = Parser([field for decoder in decoders for field in decoder.fields])
+        edges = itertools.accumulate((len(decoder.fields) for decoder in decoders), initial=0)
+        self._field_slices = dict(zip(specs, slices_between(edges), strict=True))
         rules = {path: decoder.rule for path, decoder in self._decoders.items()}
         self.rules = Rules(rules, has_annotations=any(spec.annotates for spec in specs.values()))
         self.forms = {path: decoder.form for path, decoder in self._decoders.items()}
@@ -137,8 +139,7 @@ class SpecSchema(Schema):
         return self._build(self._parser.parse(payloads), context)
 
     def _build(self, stored: list[Stored], context: Context) -> dict[FeaturePath, Column]:
-        edges = itertools.accumulate((len(decoder.fields) for decoder in self._decoders.values()), initial=0)
-        own = {path: stored[part] for path, part in zip(self._decoders, slices_between(edges), strict=True)}
+        own = {path: stored[part] for path, part in self._field_slices.items()}
         columns = {path: self._decoders[path].build(own[path], context) for path in own if path != self._leader}
         if self._leader is not None:  # its crop may depend on its boxes
             leader: Any = self._decoders[self._leader]

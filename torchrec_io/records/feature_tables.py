@@ -22,7 +22,7 @@ from .index.array_file import BadIndexError, parse_array_file, read_array_file, 
 from .index.sharing import do_together
 from .selection import Selection
 from .shard_set import ShardSet
-from .shard_tables import UNREADABLE as UNREADABLE, VERSION, Arrays, ShardTables, TableRecipe
+from .shard_tables import UNREADABLE, VERSION, Arrays, ShardTables, TableRecipe
 
 _UNUSED_DAYS, _MOST_THREADS = 30, 16
 

@@ -1,7 +1,7 @@
 /* Makes a program's random choices for one image. No pixel is needed for that, only its size and its boxes.
  *
- * A program is a tree of nodes: a Kind, the count of numbers that follow, and those numbers. The `encode` methods of
- * images/operations.py write them in the order in which they are read here. */
+ * A program is a tree of nodes: a Kind, the count of numbers that follow, and those numbers. The classes of
+ * images/operations.py give them in the order in which they are read here. */
 #include "pixels.h"
 
 enum { ATTEMPTS = 10, DRAWS_PER_NODE = 2 * ATTEMPTS + 2 }; /* As in images/geometry.py, whose crops these equal. */

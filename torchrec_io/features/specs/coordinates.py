@@ -16,10 +16,7 @@ from ...images.recipe import ImagePlan
 from ...payloads.stored import Key, Kind
 from ..columns import Column, Corners, Objects, Rule, split
 from ..decoders import Context, Decoder
-from ..encoding import (
-    BadValueError,
-    as_array,
-)
+from ..encoding import BadValueError, as_array
 from ..footprint import Footprint
 from ..judging import Judge
 from ..parsing import ABSENT, Field, MissingFeatureError, Role, RowError, Stored

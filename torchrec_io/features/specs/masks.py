@@ -17,9 +17,7 @@ from ...payloads.dtypes import DType
 from ...payloads.stored import Key, Kind
 from ..columns import Column, MaskPixels, Objects, Rule, split
 from ..decoders import NO_DEFAULT, Context, Decoder, Grouped
-from ..encoding import (
-    encoded_mask,
-)
+from ..encoding import encoded_mask
 from ..judging import Judge
 from ..parsing import Field, MissingFeatureError, Role, RowError, Stored
 from .annotations import Annotation, Canvas

@@ -14,7 +14,7 @@ from ....images import operations as ops
 from ....images.recipe import Followers
 from ....payloads.dtypes import dtype_name
 from .known import NotFusedError
-from .options import require
+from .options import require, setting_for
 
 
 @functools.cache
@@ -80,9 +80,8 @@ def _rows_by_box(step: Any, features: Mapping[FeaturePath, Any]) -> tuple[Featur
 
 
 def _with_dtypes(dtypes: Mapping[Any, Any], followers: Followers) -> Followers:
-    by_name = {getattr(kind, "__name__", kind): dtype for kind, dtype in dtypes.items()}
     kinds = {"Mask": followers.masks, "BoundingBoxes": followers.boxes, "KeyPoints": followers.points}
-    wanted = {kind: by_name.get(kind, by_name.get("others", "")) for kind, paths in kinds.items() if paths}
+    wanted = {kind: setting_for(kind, dtypes, "") for kind, paths in kinds.items() if paths}
     mask_dtype = wanted.pop("Mask", None)
     require(mask_dtype != "" and set(wanted.values()) <= {None, torch.float32}, "it converts boxes, or lacks a type")
     require(mask_dtype != torch.bfloat16 and not (mask_dtype and followers.mask_dtype), "it converts masks oddly")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from ....images.operations import NO_FILL, Border, Bounds, Fill, Interpolation, Pad, PadMode, Size
@@ -87,9 +88,14 @@ def warp_sampling(step: Any, subject: Subject) -> tuple[Interpolation, bool, Fil
     return interpolation, subject.is_pil, NO_FILL if fill is None and not subject.is_pil else byte_fill(fill, subject)
 
 
+def setting_for(type_name: str, by_type: Mapping[Any, Any], default: Any = None) -> Any:
+    """From one of v2's dicts, whose keys are classes and "others"."""
+    by_name = {getattr(kind, "__name__", kind): setting for kind, setting in by_type.items()}
+    return by_name.get(type_name, by_name.get("others", default))
+
+
 def border_of(step: Any, subject: Subject) -> Border:
-    by_type = {getattr(kind, "__name__", kind): fill for kind, fill in getattr(step, "_fill", {}).items()}
-    mask_fill = by_type.get("Mask", by_type.get("others")) or 0
+    mask_fill = setting_for("Mask", getattr(step, "_fill", {})) or 0
     mode = PadMode[getattr(step, "padding_mode", "constant").upper()]
     fill = byte_fill(given_fill(step, subject), subject)
     return Border(mode, fill, int(mask_fill) if mask_fill in range(256) else None)
