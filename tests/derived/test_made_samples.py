@@ -157,3 +157,23 @@ def test_datasets_with_and_without_a_camera_mix(tmp_path):
     assert (batch["task"][0], bool(batch["task_is_pad"].all())) == (["", ""], True)
     with pytest.raises(ValueError, match="not among the dataset's features"):
         rio.steps(rio.IterableRecordDataset(arms[0], grip), wanted)
+
+
+@pytest.mark.parametrize("place", [1, 30])  # the first documents are also tokenised ahead of the scan
+@pytest.mark.parametrize("spec", [rio.Image(), rio.Audio(), rio.Decoded(int, errors=ValueError)], ids=repr)
+def test_a_file_that_cannot_be_decoded_never_reaches_the_tokeniser(tmp_path, spec, place):
+    picture, sound = encode_image(np.zeros((2, 2, 3), np.uint8)), np.zeros(9, np.float32)
+    good = {rio.Image: picture, rio.Audio: sound, rio.Decoded: b"7"}[type(spec)]
+    files = [b"junk" if number == place else good for number in range(40)]
+    stored_as = rio.Audio(rate=8000) if isinstance(spec, rio.Audio) else rio.Bytes()
+    path = write(tmp_path / "a", [{"x": file} for file in files], features={"x": stored_as})
+
+    def packed(**options):
+        stream = rio.IterableRecordDataset(path, {"x": spec}, transform=lambda _: {"ids": [1, 1]}, **options)
+        return rio.pack(stream, "ids", 2, split=False)
+
+    with pytest.raises(rio.CorruptRecordError, match=f"record {place} "):
+        list(packed())
+    rows = packed(on_error="skip", remainder="exact")
+    assert [row["ids"].tolist() for row in rows] == [[1, 1]] * 39
+    assert rows.skipped == 1

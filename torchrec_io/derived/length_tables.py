@@ -14,9 +14,9 @@ from .._util.arrays import Array, slices_of
 from .._util.spans import Spans
 from ..errors import CorruptRecordError, ImageError, RecordError
 from ..features import specs
-from ..features.columns import Column, Corners, Dense, Jagged, Zipped
+from ..features.columns import Column, Columns, Corners, Dense, Jagged, Zipped
 from ..features.decoders import Context
-from ..features.schema import SpecSchema
+from ..features.schema import Schema, SpecSchema
 from ..features.specs.audio import AudioLengths
 from ..images.decoding import stated_sizes
 from ..records.feature_tables import FeatureTables
@@ -31,12 +31,18 @@ from .common import raise_unless_skipped
 _CHUNK = 1 << 20
 
 
-def decode_column(schema: SpecSchema, payloads: Payloads, shards: ShardSet) -> Column:
-    """Of a schema with one feature."""
-    context = Context.of(payloads)
-    [column] = schema.decode(context, shards.describe).by_path.values()
+def decode_intact(schema: Schema, payloads: Payloads, shards: ShardSet, seeds: Array) -> Columns:
+    """For records that are read outside an epoch. Raises for a value that cannot be decoded."""
+    context = Context(payloads.numbers, np.ones(len(seeds), bool), seeds, payloads)
+    columns = schema.decode(context, shards.describe)
     for row, (kind, problem) in context.damage.items():
         raise kind(f"{shards.describe(int(payloads.numbers[row]))}: {problem}")
+    return columns
+
+
+def decode_column(schema: SpecSchema, payloads: Payloads, shards: ShardSet) -> Column:
+    """Of a schema with one feature."""
+    [column] = decode_intact(schema, payloads, shards, np.zeros(len(payloads.numbers), np.uint64)).by_path.values()
     return column
 
 

@@ -38,12 +38,15 @@ class RowReads:
         self._reads: Any = plan_reads(shards, distinct, is_window=is_window)
         self._facts = np.stack([lengths, segments.skips, segments.takes, np.ones_like(lengths)], axis=1)
         self._numbers, self._edges, self.runs = numbers, segments.edges, self._reads.runs
+        unreadable = segments.documents[lengths == UNREADABLE].tolist()  # its record may pass its checksum
+        self._known_damage = {number: f"{shards.describe(number)}: it cannot be decoded" for number in unreadable}
 
     def read(self, run: slice) -> None:
         self._reads.read(run)
 
     def _parts(self, places: Array) -> Payloads:
-        return self._reads.payloads(places)
+        documents = self._reads.payloads(places)
+        return documents._replace(damage=self._known_damage | documents.damage)
 
     def payloads(self, rows: slice | Array = slice(None)) -> Composites:
         numbers, starts = self._numbers[rows], self._edges[:-1][rows]

@@ -18,7 +18,7 @@ from ..errors import CorruptRecordError, LimitError, plural
 from ..order.permutation import Use, derive_key, random_bits
 from ..payloads.messages import BadPayloadError
 from ..payloads.stored import Key, Kind
-from ..records.payloads import Fetched, Payloads
+from ..records.payloads import Fetched
 from .columns import Column, Dense, FeaturePath, Jagged, Objects, Rule, split
 from .footprint import Footprint
 from .parsing import ABSENT, Field, MissingFeatureError, Role, RowError, Stored, row_error
@@ -49,12 +49,6 @@ class Context:
     def seeds_for(self, name: str) -> Array:
         """One for each record. Features draw independently."""
         return random_bits(self.seeds, np.array([derive_key(Use.FEATURE, name)], np.uint64))
-
-    @classmethod
-    def of(cls, payloads: Payloads) -> Context:
-        """For records that are read outside an epoch."""
-        count = len(payloads.numbers)
-        return cls(payloads.numbers, np.ones(count, bool), np.zeros(count, np.uint64), payloads)
 
 
 class Decoder:

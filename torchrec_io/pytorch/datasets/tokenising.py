@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,10 @@ import numpy as np
 
 from ..._util.arrays import Array
 from ..._util.recent import Recent
-from ...derived.length_tables import LengthTables, Measure, lengths_of
-from ...errors import FeatureError
+from ...derived.length_tables import LengthTables, Measure, decode_intact, lengths_of
+from ...errors import CorruptRecordError, FeatureError
 from ...features import specs
 from ...features.columns import FeaturePath, Objects
-from ...features.decoders import Context
 from ...features.judging import sampled_payloads
 from ...features.schema import flatten
 from ...records.payloads import Payloads
@@ -43,7 +43,13 @@ class Tokeniser:
         self._first = first.numbers
 
     def _intact(self, numbers: Array) -> Payloads:
-        return read_payloads(self._shards, numbers).intact()
+        """The scan reports the others."""
+        payloads, rows = read_payloads(self._shards, numbers).intact(), []
+        for row in range(len(payloads.numbers)):
+            with contextlib.suppress(CorruptRecordError):
+                self(self.paths[0], payloads.take(slice(row, row + 1)))
+                rows.append(row)
+        return payloads.take(np.array(rows, np.int64))
 
     @property
     def specs(self) -> dict[FeaturePath, Any]:
@@ -57,8 +63,7 @@ class Tokeniser:
         if lacking:
             payloads, source = documents.take(np.array(list(lacking.values()))), self._source
             seeds = source.seeds(0, payloads.numbers, None)
-            context = Context(payloads.numbers, np.ones(len(seeds), bool), seeds, payloads)
-            columns = source.schema.decode(context, self._shards.describe)
+            columns = decode_intact(source.schema, payloads, self._shards, seeds)
             columns = source.transform(columns, payloads.numbers, seeds) if source.transform else columns
             for row, number in enumerate(lacking):
                 found[number] = self._tokens_in(to_torch(columns.row(row)), number)
